@@ -1,0 +1,136 @@
+package leveret.peer;
+
+import com.rabbitmq.client.ConnectionFactory;
+import java.net.URISyntaxException;
+import java.security.GeneralSecurityException;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
+import org.springframework.amqp.core.MessageListener;
+import org.springframework.amqp.rabbit.connection.CachingConnectionFactory;
+import org.springframework.amqp.rabbit.listener.AbstractMessageListenerContainer;
+import org.springframework.amqp.rabbit.listener.DirectMessageListenerContainer;
+import org.springframework.amqp.rabbit.listener.SimpleMessageListenerContainer;
+import org.springframework.core.task.VirtualThreadTaskExecutor;
+
+/** A listener container and its connection, set up as a job asks. */
+final class BenchContainer implements AutoCloseable {
+    /** How long the direct container may hold back the acks of a partial batch. */
+    private static final long ACK_TIMEOUT_MS = 50;
+
+    private final CachingConnectionFactory connections;
+    private final AbstractMessageListenerContainer container;
+    /** Where the direct container's handlers run; null for the simple container. */
+    private final ExecutorService dispatchers;
+
+    BenchContainer(Job job, MessageListener listener) throws Exception {
+        var tuning = job.tuning();
+        connections = connectionFactory(job);
+        if (tuning.direct()) {
+            dispatchers = dispatchers(job);
+            connections.setExecutor(dispatchers);
+            container = direct(job);
+        } else {
+            dispatchers = null;
+            container = simple(job);
+        }
+        container.setConnectionFactory(connections);
+        container.setQueueNames(job.queue());
+        container.setMessageListener(listener);
+        if (tuning.prefetch() != null) {
+            container.setPrefetchCount(tuning.prefetch());
+        }
+        if (tuning.recoveryIntervalMs() != null) {
+            container.setRecoveryInterval(tuning.recoveryIntervalMs());
+        }
+        container.afterPropertiesSet();
+    }
+
+    void start() {
+        container.start();
+    }
+
+    int consumers() {
+        return container instanceof Direct direct
+                ? direct.consumerCount()
+                : ((SimpleMessageListenerContainer) container).getActiveConsumerCount();
+    }
+
+    @Override
+    public void close() {
+        container.destroy();
+        connections.destroy();
+        if (dispatchers != null) {
+            dispatchers.shutdown();
+        }
+    }
+
+    private static CachingConnectionFactory connectionFactory(Job job)
+            throws URISyntaxException, GeneralSecurityException {
+        var client = new ConnectionFactory();
+        client.setAutomaticRecoveryEnabled(false); // Spring's default: containers do the recovering.
+        client.setRequestedChannelMax(0); // Accept the broker's limit, even above the client's 2047.
+        client.setUri(job.url());
+
+        var connections = new CachingConnectionFactory(client);
+        connections.addConnectionListener(connection -> {
+            int limit = connection.getDelegate().getChannelMax();
+            if (limit != 0 && job.maxConsumers() > limit) {
+                System.err.println("channel_max is " + limit + ", too low for " + job.maxConsumers()
+                        + " consumers with a channel each: raise it on the broker");
+            }
+        });
+        return connections;
+    }
+
+    private static SimpleMessageListenerContainer simple(Job job) {
+        var tuning = job.tuning();
+        var container = new SimpleMessageListenerContainer();
+        container.setConcurrentConsumers(job.minConsumers());
+        if (job.minConsumers() < job.maxConsumers()) {
+            container.setMaxConcurrentConsumers(job.maxConsumers());
+        }
+        if (tuning.batchSize() != null) {
+            container.setBatchSize(tuning.batchSize());
+        }
+        if (tuning.eager()) {
+            container.setStartConsumerMinInterval(1);
+            container.setConsecutiveActiveTrigger(1);
+        }
+        if (job.useVirtualThreads()) {
+            container.setTaskExecutor(new VirtualThreadTaskExecutor());
+        }
+        return container;
+    }
+
+    /** The direct container does not scale, so it runs at the top of the range. */
+    private static Direct direct(Job job) {
+        var tuning = job.tuning();
+        var container = new Direct();
+        container.setConsumersPerQueue(job.maxConsumers());
+        if (tuning.batchSize() != null) {
+            container.setMessagesPerAck(tuning.batchSize());
+            container.setAckTimeout(ACK_TIMEOUT_MS);
+            container.setMonitorInterval(ACK_TIMEOUT_MS);
+        }
+        if (tuning.recoveryIntervalMs() != null) {
+            // Once it has started, this paces its restarts, and caps the monitor interval too.
+            container.setFailedDeclarationRetryInterval(tuning.recoveryIntervalMs());
+        }
+        return container;
+    }
+
+    /** A thread for every consumer; the client's own pool is sized by the number of cores. */
+    private static ExecutorService dispatchers(Job job) throws ReflectiveOperationException {
+        if (job.useVirtualThreads()) {
+            return (ExecutorService) Executors.class.getMethod("newVirtualThreadPerTaskExecutor").invoke(null);
+        }
+        return Executors.newFixedThreadPool(job.maxConsumers());
+    }
+
+    /** Exposes the consumer count. */
+    private static final class Direct extends DirectMessageListenerContainer {
+        int consumerCount() {
+            return consumers.size();
+        }
+    }
+}
