@@ -1,0 +1,71 @@
+//! Errors of a backend, in terms that every client shares.
+
+use std::error::Error;
+use std::sync::Arc;
+
+/// What went wrong in a call to the broker. Recovery decides by this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The connection could not be made, or has ended.
+    Connection,
+    /// The channel has ended, for a reason that has no kind of its own.
+    Channel,
+    /// The broker refused the user, the password or the virtual host.
+    Login,
+    /// The user lacks a permission, or the queue has an exclusive consumer (403).
+    AccessRefused,
+    /// The queue or exchange does not exist (404).
+    NotFound,
+    /// The queue is exclusive to another connection (405).
+    Locked,
+    /// A declaration differs from what exists, a tag is unknown, or a limit was passed (406).
+    PreconditionFailed,
+    /// A mandatory message reached no queue.
+    Unroutable,
+    /// The broker would not take a message, as when its queue is full.
+    Nacked,
+    /// The broker did not answer in time.
+    TimedOut,
+}
+
+/// A failed call to the broker. The client's own error, if any, is its source.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{text}")]
+pub struct BackendError {
+    kind: ErrorKind,
+    text: Arc<str>,
+    source: Option<Arc<dyn Error + Send + Sync>>,
+}
+
+impl BackendError {
+    /// An error whose `text` names the cause by itself.
+    pub fn new(kind: ErrorKind, text: impl Into<Arc<str>>) -> Self {
+        Self { kind, text: text.into(), source: None }
+    }
+
+    /// The error for the broker's `channel.close` or `connection.close` on an open connection.
+    pub fn from_reply(code: u16, text: &str) -> Self {
+        let kind = match code {
+            403 => ErrorKind::AccessRefused,
+            404 => ErrorKind::NotFound,
+            405 => ErrorKind::Locked,
+            406 => ErrorKind::PreconditionFailed,
+            320 | 402 | 500.. => ErrorKind::Connection,
+            _ => ErrorKind::Channel,
+        };
+        Self::new(kind, format!("{code} {text}"))
+    }
+
+    /// Keeps the client's own error as the source.
+    #[must_use]
+    pub fn with_source(mut self, source: impl Error + Send + Sync + 'static) -> Self {
+        self.source = Some(Arc::new(source));
+        self
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}

@@ -1,0 +1,78 @@
+//! The errors that users see.
+
+use std::time::Duration;
+
+use crate::backend::{BackendError, ErrorKind};
+
+/// The result of a call to leveret.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call to leveret failed. The text names the cause, and never holds a password.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting was refused before anything was sent.
+    #[error("invalid setting `{name}`: {problem}")]
+    Setting {
+        /// The setting's name.
+        name: &'static str,
+        /// What is wrong, and what to do.
+        problem: String,
+    },
+    /// A message was refused before anything was sent.
+    #[error("the message cannot be published: {0}")]
+    Unpublishable(String),
+    /// The broker could not be reached, or refused a request.
+    #[error("cannot {action}: {cause}")]
+    Broker {
+        /// What was tried.
+        action: String,
+        /// What came of it.
+        cause: BackendError,
+    },
+    /// A queue to consume does not exist.
+    #[error("queue {0:?} does not exist; create it, or have the container declare it")]
+    MissingQueue(String),
+    /// The queue for failed messages could not be declared.
+    #[error(
+        "cannot declare the parking queue {queue:?}: {cause}; grant the right to, name an \
+         existing queue with `OnFailure::ParkIn`, or choose `OnFailure::Reject` and give the \
+         consumed queue a dead-letter exchange"
+    )]
+    Parking {
+        /// The parking queue.
+        queue: String,
+        /// The broker's answer.
+        cause: BackendError,
+    },
+    /// The container stopped at its deadline without finishing cleanly.
+    #[error(
+        "the stop was cut short after {timeout:?} with {abandoned} messages unfinished; the \
+         broker will redeliver what it has no ack for"
+    )]
+    StopTimedOut {
+        /// The shutdown timeout.
+        timeout: Duration,
+        /// How many messages were still being handled.
+        abandoned: usize,
+    },
+}
+
+impl Error {
+    /// What went wrong at the broker, if anything did.
+    pub fn kind(&self) -> Option<ErrorKind> {
+        match self {
+            Self::Broker { cause, .. } | Self::Parking { cause, .. } => Some(cause.kind()),
+            Self::MissingQueue(_) => Some(ErrorKind::NotFound),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn setting(name: &'static str, problem: impl Into<String>) -> Self {
+        Self::Setting { name, problem: problem.into() }
+    }
+
+    pub(crate) fn broker(action: impl Into<String>, cause: BackendError) -> Self {
+        Self::Broker { action: action.into(), cause }
+    }
+}
