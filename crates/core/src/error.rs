@@ -45,6 +45,9 @@ pub enum Error {
         /// The broker's answer.
         cause: BackendError,
     },
+    /// The container stopped because of a panic outside a handler, as in a custom scaler.
+    #[error("the container stopped: {0}")]
+    Panicked(String),
     /// The container stopped at its deadline without finishing cleanly.
     #[error(
         "the stop was cut short after {timeout:?} with {abandoned} messages unfinished; the \

@@ -5,6 +5,25 @@
 
 pub mod amqp;
 pub mod backend;
+mod broker;
+mod consumer;
+mod container;
 mod error;
+pub mod handler;
+mod message;
+mod policy;
+pub mod scaler;
+#[cfg(test)]
+mod simulation;
 
+pub use broker::Broker;
+pub use consumer::{Ack, AckMode, BlockingQueueConsumer};
+pub use container::{
+    Concurrency, Condition, Container, ContainerBuilder, Event, Health, HealthState, Layout,
+    Prefetch, Status,
+};
 pub use error::{Error, Result};
+#[doc(inline)]
+pub use handler::{Failure, FailureKind, Json, Outcome, State, blocking, ok};
+pub use message::Message;
+pub use policy::retry::{OnFailure, Retry};

@@ -29,6 +29,14 @@ pub enum ErrorKind {
     TimedOut,
 }
 
+impl ErrorKind {
+    /// Whether the broker said no, and will again until someone changes something.
+    pub(crate) fn is_refusal(self) -> bool {
+        use ErrorKind::*;
+        matches!(self, Login | AccessRefused | NotFound | Locked | PreconditionFailed)
+    }
+}
+
 /// A failed call to the broker. The client's own error, if any, is its source.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{text}")]

@@ -1,0 +1,125 @@
+//! A channel with the manners that backends expect: one call at a time, each with a deadline.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+
+use crate::Error;
+use crate::amqp::{Declaration, QueueInfo};
+use crate::backend::{BackendError, Channel, Connection, ErrorKind, Result, Settlement};
+
+pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub(super) async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(limit, call).await.unwrap_or_else(|_| {
+        let text = format!("the broker did not answer within {limit:?}");
+        Err(BackendError::new(ErrorKind::TimedOut, text))
+    })
+}
+
+/// A pooled connection. The pool holds one reference and each channel another.
+pub(super) struct Shared {
+    pub(super) connection: Box<dyn Connection>,
+    kept: AtomicBool,
+}
+
+impl Shared {
+    pub(super) fn new(connection: Box<dyn Connection>) -> Self {
+        Self { connection, kept: AtomicBool::new(false) }
+    }
+
+    pub(super) fn has_room(self: &Arc<Self>) -> bool {
+        // A dropped channel closes in the background, and keeps its id until then.
+        let limit = self.connection.channel_limit();
+        Arc::strong_count(self) <= limit - limit / 8
+    }
+
+    pub(super) fn is_idle(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) == 1 && !self.kept.load(Relaxed)
+    }
+
+    pub(super) fn is_spent(self: &Arc<Self>) -> bool {
+        self.is_idle() && !self.has_room()
+    }
+}
+
+/// One channel of a pooled connection.
+pub(crate) struct Link {
+    channel: Box<dyn Channel>,
+    /// True while a call is under way, and so for good once one was dropped midway.
+    in_call: Mutex<bool>,
+    shared: Arc<Shared>,
+}
+
+impl Link {
+    pub(super) fn new(channel: Box<dyn Channel>, shared: Arc<Shared>) -> Self {
+        Self { channel, in_call: Mutex::new(false), shared }
+    }
+
+    /// Makes one call. If it times out or is dropped, only [`Link::close`] works afterwards.
+    pub(crate) async fn call<'a, T, F>(
+        &'a self,
+        call: impl FnOnce(&'a dyn Channel) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        within(CALL_TIMEOUT, async {
+            let mut in_call = self.in_call.lock().await;
+            if std::mem::replace(&mut *in_call, true) {
+                return Err(BackendError::new(ErrorKind::Channel, "an earlier call was abandoned"));
+            }
+            let result = call(&*self.channel).await;
+            *in_call = false;
+            result
+        })
+        .await
+    }
+
+    /// Declares anything. For a queue, gives what the broker says of it.
+    pub(crate) async fn declare(&self, what: &Declaration) -> Result<Option<QueueInfo>, Error> {
+        let (result, kind, name) = match what {
+            Declaration::Queue(queue) => {
+                (self.call(|c| c.declare_queue(queue)).await.map(Some), "queue", &queue.name)
+            }
+            Declaration::Exchange(exchange) => {
+                let declared = self.call(|c| c.declare_exchange(exchange)).await;
+                (declared.map(|()| None), "exchange", &exchange.name)
+            }
+            Declaration::Binding(binding) => {
+                let bound = self.call(|c| c.bind(binding)).await;
+                (bound.map(|()| None), "a binding to", &binding.queue)
+            }
+        };
+        result.map_err(|cause| Error::broker(format!("declare {kind} {name:?}"), cause))
+    }
+
+    pub(crate) fn settle(&self, settlement: Settlement) -> Result<()> {
+        self.channel.settle(settlement)
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.channel.is_open()
+    }
+
+    /// Keeps the connection open when it has no channels, since an exclusive queue lives on it.
+    pub(super) fn keep_connection(&self) {
+        self.shared.kept.store(true, Relaxed);
+    }
+
+    pub(crate) async fn close(&self) -> Result<()> {
+        within(CALL_TIMEOUT, self.channel.close()).await
+    }
+
+    /// Runs `work` and then closes the channel, whose fate no longer matters.
+    pub(crate) async fn closing<T>(&self, work: impl Future<Output = T>) -> T {
+        let result = work.await;
+        if self.is_open() && self.in_call.try_lock().is_ok_and(|in_call| !*in_call) {
+            self.close().await.ok();
+        }
+        result
+    }
+}

@@ -1,0 +1,142 @@
+//! The blocking queue between subscriptions and whoever handles their messages.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
+
+use super::Ack;
+use super::backlog::{Backlog, Place, Placed};
+use crate::Message;
+
+/// A message with the right to settle it. Dropping it hands the message back.
+pub(crate) struct Job {
+    pub(crate) message: Message,
+    pub(crate) ack: Ack,
+    pub(crate) place: Place,
+    /// The handler time that its attempts have taken.
+    pub(crate) spent: Duration,
+    /// Whether it has already waited its turn as a probe of the circuit breaker.
+    pub(crate) admitted: bool,
+}
+
+impl Job {
+    pub(crate) fn new(message: Message, ack: Ack, place: Place) -> Self {
+        Self { message, ack, place, spent: Duration::ZERO, admitted: false }
+    }
+}
+
+impl Placed for Job {
+    fn place(&self) -> Place {
+        self.place
+    }
+}
+
+/// Gives the hash of a message's ordering key.
+pub(crate) type KeyFn = Arc<dyn Fn(&Message) -> u64 + Send + Sync>;
+
+/// Needs no limit of its own: the broker sends no more than the prefetch of each queue. It may
+/// outlive a channel, so that a key stays taken while a handler of the lost one still runs.
+#[derive(Default)]
+pub(crate) struct Buffer {
+    backlog: Mutex<Backlog<Job>>,
+    lanes: Mutex<Vec<Arc<str>>>,
+    arrival: Notify,
+    pub(super) key: Option<KeyFn>,
+}
+
+impl Buffer {
+    pub(crate) fn new(key: Option<KeyFn>) -> Self {
+        Self { key, ..Self::default() }
+    }
+
+    /// The number that stands for `queue` in a [`Place`].
+    pub(super) fn lane(&self, queue: &Arc<str>) -> usize {
+        let mut lanes = self.lanes.lock();
+        lanes.iter().position(|known| known == queue).unwrap_or_else(|| {
+            lanes.push(queue.clone());
+            lanes.len() - 1
+        })
+    }
+
+    pub(crate) fn extend(&self, jobs: impl IntoIterator<Item = Job>) {
+        self.add(|backlog| jobs.into_iter().for_each(|job| backlog.push(job)));
+    }
+
+    /// Returns taken jobs to the head of the line, in their order.
+    pub(crate) fn put_back(&self, jobs: impl DoubleEndedIterator<Item = Job>) {
+        self.add(|backlog| jobs.rev().for_each(|job| backlog.put_back(job)));
+    }
+
+    /// Lets the next message with this key run.
+    pub(crate) fn release(&self, key: u64) {
+        self.add(|backlog| backlog.release(key));
+    }
+
+    fn add(&self, change: impl FnOnce(&mut Backlog<Job>)) {
+        let mut backlog = self.backlog.lock();
+        let before = backlog.ready();
+        change(&mut backlog);
+        let added = backlog.ready() - before;
+        drop(backlog);
+        // One taker for each, all at once: were each to wake the next, tokio would keep that one
+        // on the waker's thread, behind a handler that may be computing.
+        (0..added).for_each(|_| self.arrival.notify_one());
+    }
+
+    pub(crate) fn try_take(&self) -> Option<Job> {
+        self.backlog.lock().pop()
+    }
+
+    /// Cancel safe.
+    pub(crate) async fn take(&self) -> Job {
+        loop {
+            match self.try_take() {
+                Some(job) => return job,
+                None => self.wait(|| false).await,
+            }
+        }
+    }
+
+    /// Waits until there may be a job. Whoever makes `leave` true and then wakes everyone is
+    /// sure to end the wait. Cancel safe.
+    pub(crate) async fn wait(&self, leave: impl Fn() -> bool) {
+        let mut arrival = std::pin::pin!(self.arrival.notified());
+        Notified::enable(arrival.as_mut());
+        if !leave() && self.backlog.lock().ready() == 0 {
+            arrival.await;
+        }
+    }
+
+    /// Passes on a wake-up that the caller may have got and will not use.
+    pub(crate) fn wake_one(&self) {
+        self.arrival.notify_one();
+    }
+
+    /// Wakes everyone in [`Buffer::wait`].
+    pub(crate) fn wake_all(&self) {
+        self.arrival.notify_waiters();
+    }
+
+    /// Hands back the waiting jobs that `unwanted` picks.
+    pub(crate) fn hand_back(&self, unwanted: impl FnMut(&Job) -> bool) {
+        let removed = self.backlog.lock().remove(unwanted);
+        drop(removed);
+        self.wake_all();
+    }
+
+    /// Waits until no job is ready. It polls, so that taking a job need not signal anyone.
+    pub(crate) async fn emptied(&self) {
+        while self.ready_and_blocked().0 > 0 {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+
+    /// How many jobs could be taken now, and how many wait for their key.
+    pub(crate) fn ready_and_blocked(&self) -> (usize, usize) {
+        let backlog = self.backlog.lock();
+        (backlog.ready(), backlog.blocked())
+    }
+}

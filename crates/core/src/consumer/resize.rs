@@ -1,0 +1,68 @@
+//! Changing the prefetch of a live subscription.
+//!
+//! RabbitMQ fixes a prefetch when the subscription starts, so a resize is a new subscription.
+//! The old one ends last, which keeps an auto-delete queue alive. Its window is sealed and full
+//! by then, so the two never share the flow and no message is reordered or caught on its way.
+
+use std::num::NonZeroU16;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::BlockingQueueConsumer;
+use crate::{Error, Result};
+
+/// How long a broker with a backlog may take to fill a window, on top of the round trips.
+const FILL_TIME: Duration = Duration::from_millis(50);
+
+impl BlockingQueueConsumer {
+    /// Gives `queue` a new prefetch, and returns the old. If order matters and the window does
+    /// not fill, it leaves things as they are: the window is not what limits that queue.
+    ///
+    /// It also gives up on `interrupted`, since the handlers that it waits for may be halted.
+    /// If this is dropped midway, the channel is good only for closing.
+    pub(crate) async fn resize(
+        &mut self,
+        queue: &Arc<str>,
+        prefetch: NonZeroU16,
+        ordered: bool,
+        interrupted: impl Future,
+    ) -> Result<Option<NonZeroU16>> {
+        let Some(old) = self.subscriptions.get(queue) else { return Ok(None) };
+        let (window, old_prefetch) = (old.window.clone(), old.prefetch);
+        self.set_prefetch(prefetch).await?;
+        let seal = window.seal();
+        let patience = 2 * self.round_trip + FILL_TIME;
+        if timeout(patience, seal.full(old_prefetch.get())).await.is_err() && ordered {
+            return Ok(None);
+        }
+        let new = self.consume(queue, prefetch).await?;
+        // On a single-active-consumer queue the cancel lets another process take over, so all
+        // that we hold must be finished first. A delivery to the new subscription proves that
+        // this is no such queue.
+        tokio::select! {
+            () = new.window.first_delivery() => {}
+            () = seal.finished() => {}
+            () = self.found_empty(queue, patience), if !ordered => {}
+            _ = interrupted => return self.end(new).await.map(|()| None),
+            cause = self.settler.ended() => return Err(Error::broker("resize the prefetch", cause)),
+        }
+        if let Some(old) = self.install(queue, new) {
+            self.end(old).await?;
+        }
+        drop(seal);
+        Ok(Some(old_prefetch))
+    }
+
+    /// Ends if the queue has nothing for any consumer, which explains a silent subscription.
+    async fn found_empty(&self, queue: &str, patience: Duration) {
+        sleep(patience).await;
+        // Spawned, since a call that is dropped midway costs a channel.
+        let (broker, queue) = (self.broker.clone(), queue.to_owned());
+        let info = tokio::spawn(async move { broker.inspect_queue(&queue).await }).await;
+        if matches!(info, Ok(Ok(Some(info))) if info.ready > 0) {
+            std::future::pending::<()>().await;
+        }
+    }
+}

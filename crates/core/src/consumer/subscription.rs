@@ -1,0 +1,91 @@
+//! One consumer tag, and the task that moves its deliveries into the buffer.
+
+use std::future::poll_fn;
+use std::num::NonZeroU16;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::backlog::Place;
+use super::settler::Settler;
+use super::window::{Traffic, Window};
+use super::{Ack, Buffer, Job};
+use crate::Message;
+use crate::backend::{self, End};
+
+pub(crate) struct Subscription {
+    pub(super) tag: String,
+    pub(crate) prefetch: NonZeroU16,
+    pub(super) window: Arc<Window>,
+    pub(super) pump: AbortOnDropHandle<()>,
+    cancelled_by_broker: Arc<AtomicBool>,
+}
+
+/// Where a subscription's deliveries and its end go.
+pub(super) struct Outlet {
+    pub(super) queue: Arc<str>,
+    pub(super) buffer: Arc<Buffer>,
+    pub(super) settler: Arc<Settler>,
+    pub(super) cancels: Arc<Notify>,
+}
+
+impl Subscription {
+    pub(super) fn start(
+        source: Box<dyn backend::Subscription>,
+        tag: String,
+        prefetch: NonZeroU16,
+        outlet: Outlet,
+    ) -> Self {
+        let window = Arc::new(Window::new(outlet.settler.clone()));
+        let cancelled_by_broker = Arc::new(AtomicBool::new(false));
+        let pump = tokio::spawn({
+            let (window, cancelled) = (window.clone(), cancelled_by_broker.clone());
+            async move {
+                match pump(source, &window, &outlet).await {
+                    End::Cancelled => {}
+                    End::CancelledByBroker => {
+                        cancelled.store(true, Relaxed);
+                        outlet.cancels.notify_one();
+                    }
+                    End::Closed(cause) => outlet.settler.end(cause),
+                }
+            }
+        });
+        Self { tag, prefetch, window, pump: AbortOnDropHandle::new(pump), cancelled_by_broker }
+    }
+
+    pub(super) fn is_cancelled_by_broker(&self) -> bool {
+        self.cancelled_by_broker.load(Relaxed)
+    }
+
+    pub(crate) fn traffic(&self) -> Traffic {
+        self.window.traffic()
+    }
+}
+
+async fn pump(
+    mut source: Box<dyn backend::Subscription>,
+    window: &Arc<Window>,
+    Outlet { queue, buffer, .. }: &Outlet,
+) -> End {
+    let lane = buffer.lane(queue);
+    let (mut deliveries, mut jobs) = (Vec::new(), Vec::new());
+    loop {
+        if let Err(end) = poll_fn(|cx| source.poll_deliveries(cx, &mut deliveries)).await {
+            return end;
+        }
+        window.receive(deliveries.len(), deliveries.iter().map(|d| d.body().len()).sum());
+        // Built outside the buffer's lock, since the key comes from the user's code.
+        jobs.extend(deliveries.drain(..).map(|delivery| {
+            let ack = Ack::new(window.clone(), delivery.tag());
+            let message = Message::new(delivery, queue.clone());
+            let key = buffer.key.as_ref().map(|key| key(&message));
+            Job::new(message, ack, Place { lane, key })
+        }));
+        buffer.extend(jobs.drain(..));
+        tokio::task::coop::consume_budget().await;
+    }
+}

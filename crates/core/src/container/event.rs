@@ -1,0 +1,106 @@
+//! What a container tells its observers.
+
+use crate::{Error, Message};
+
+/// Something that happened in a container. Each is logged too.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// Every queue is subscribed, for the first time.
+    Started,
+    /// The container has stopped for good.
+    Stopped,
+    /// A consumer, which is one channel, began to read its queues.
+    ConsumerStarted {
+        /// Its number.
+        consumer: usize,
+        /// Whether it is back after a fault.
+        recovered: bool,
+    },
+    /// A consumer lost its channel or a queue, or could not get them. It will try again.
+    ConsumerFailed {
+        /// Its number.
+        consumer: usize,
+        /// The cause.
+        error: Error,
+    },
+    /// A consumer has ended.
+    ConsumerStopped {
+        /// Its number.
+        consumer: usize,
+    },
+    /// The concurrency changed.
+    Scaled {
+        /// What it was.
+        from: usize,
+        /// What it is.
+        to: usize,
+        /// Why.
+        reason: &'static str,
+    },
+    /// Automatic prefetch changed a window.
+    PrefetchChanged {
+        /// The queue.
+        queue: String,
+        /// What it was.
+        from: u16,
+        /// What it is.
+        to: u16,
+    },
+    /// An attempt at a message failed.
+    AttemptFailed {
+        /// Where the message came from.
+        queue: String,
+        /// Which attempt it was, from 1.
+        attempt: u32,
+        /// The error.
+        reason: String,
+        /// Whether another attempt will follow.
+        will_retry: bool,
+    },
+    /// A copy of a message is safe in a parking queue, and the original is acked.
+    Parked {
+        /// Where the message came from.
+        queue: String,
+        /// The last error.
+        reason: String,
+    },
+    /// Message after message has failed, and intake has slowed to probes.
+    BreakerOpened,
+    /// A probe succeeded, and intake is back at full speed.
+    BreakerClosed,
+}
+
+impl Event {
+    pub(super) fn attempt_failed(message: &Message, reason: &str, will_retry: bool) -> Self {
+        let (queue, attempt) = (message.queue().into(), message.attempt());
+        Self::AttemptFailed { queue, attempt, reason: reason.into(), will_retry }
+    }
+
+    /// Text from outside is logged with `?`, which escapes line breaks and control codes.
+    pub(super) fn log(&self, container: &str) {
+        use tracing::{debug, error, info, warn};
+        match self {
+            Self::Started => info!(container, "started"),
+            Self::Stopped => info!(container, "stopped"),
+            Self::ConsumerStarted { consumer, recovered: true } => {
+                info!(container, consumer, "consuming again");
+            }
+            Self::ConsumerStarted { consumer, .. } => debug!(container, consumer, "consuming"),
+            Self::ConsumerFailed { consumer, error } => {
+                warn!(container, consumer, error = ?error.to_string(), "recovering");
+            }
+            Self::ConsumerStopped { consumer } => debug!(container, consumer, "consumer stopped"),
+            Self::Scaled { from, to, reason } => debug!(container, from, to, reason, "scaled"),
+            Self::PrefetchChanged { queue, from, to } => {
+                debug!(container, ?queue, from, to, "prefetch changed");
+            }
+            Self::AttemptFailed { queue, attempt, reason, will_retry } => {
+                warn!(container, ?queue, attempt, ?reason, will_retry, "the handler failed");
+            }
+            Self::Parked { queue, reason } => error!(container, ?queue, ?reason, "message parked"),
+            Self::BreakerOpened => error!(container, "every message fails; slowing to probes"),
+            Self::BreakerClosed => info!(container, "messages succeed again"),
+        }
+    }
+}

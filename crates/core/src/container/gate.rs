@@ -1,0 +1,100 @@
+//! The gate that every attempt passes: the circuit breaker and the rate limit of a container.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::count::Counted;
+use super::settings::Settings;
+use crate::policy::breaker::{Breaker, Probe};
+
+/// Timers are coarse, so a rate limit may catch up on this much lost time.
+const CATCH_UP: Duration = Duration::from_millis(5);
+
+pub(super) struct Gate {
+    breaker: Option<Mutex<Breaker>>,
+    /// These two mirror the breaker, so that a healthy container takes no lock.
+    open: AtomicBool,
+    calm: AtomicBool,
+    closed: Notify,
+    /// One line for each kind of probe, so that held messages take turns.
+    lines: [tokio::sync::Mutex<()>; 2],
+    /// The gap between attempts, and when the next may start.
+    pace: Option<(Duration, tokio::sync::Mutex<Instant>)>,
+    paced: AtomicUsize,
+}
+
+impl Gate {
+    pub(super) fn new(settings: &Settings) -> Self {
+        let pace = |rate: f64| (Duration::from_secs_f64(rate.recip()), Instant::now().into());
+        Self {
+            breaker: settings.circuit_breaker.then(Mutex::default),
+            open: AtomicBool::new(false),
+            calm: AtomicBool::new(true),
+            closed: Notify::new(),
+            lines: Default::default(),
+            pace: settings.rate_limit.map(pace),
+            paced: AtomicUsize::new(0),
+        }
+    }
+
+    /// Whether an attempt may start without asking.
+    pub(super) fn is_clear(&self) -> bool {
+        self.pace.is_none() && !self.breaker_is_open()
+    }
+
+    pub(super) fn breaker_is_open(&self) -> bool {
+        self.open.load(Relaxed)
+    }
+
+    pub(super) fn is_throttling(&self) -> bool {
+        self.breaker_is_open() || self.paced.load(Relaxed) > 0
+    }
+
+    pub(super) async fn pass_breaker(&self, probe: Probe) {
+        let Some(breaker) = self.breaker.as_ref().filter(|_| self.breaker_is_open()) else {
+            return;
+        };
+        let _turn = self.lines[probe as usize].lock().await;
+        loop {
+            let closed = self.closed.notified();
+            let Err(later) = breaker.lock().admit(probe, Instant::now()) else { return };
+            timeout_at(later, closed).await.ok();
+        }
+    }
+
+    pub(super) async fn pass_rate_limit(&self) {
+        let Some((gap, next)) = &self.pace else { return };
+        let _waiting = Counted::new(&self.paced);
+        let mut next = next.lock().await;
+        if *next > Instant::now() {
+            sleep_until(*next).await;
+        }
+        let now = Instant::now();
+        *next = if now - *next > CATCH_UP { now } else { *next } + *gap;
+    }
+
+    /// Notes a success, or the failure of a first attempt. If that opens or closes the breaker,
+    /// `announce` hears whether it is open now.
+    pub(super) fn record(&self, success: bool, announce: impl FnOnce(bool)) {
+        let Some(breaker) = &self.breaker else { return };
+        if success && self.calm.load(Relaxed) {
+            return;
+        }
+        let mut breaker = breaker.lock();
+        if success {
+            breaker.succeeded()
+        } else {
+            breaker.failed(Instant::now())
+        }
+        self.calm.store(breaker.is_calm(), Relaxed);
+        if self.open.swap(breaker.is_open(), Relaxed) != breaker.is_open() {
+            self.closed.notify_waiters();
+            announce(breaker.is_open());
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! The listener container.
+//!
+//! A [`supervisor`] keeps a [`feeder`] for each channel. A feeder keeps a `BlockingQueueConsumer`
+//! filling the buffer of its [`crew`], whose workers take each message through an [`attempt`].
+
+mod attempt;
+mod builder;
+mod count;
+mod crew;
+mod engine;
+mod event;
+mod feeder;
+mod gate;
+mod health;
+mod parking;
+mod roster;
+mod settings;
+mod supervisor;
+mod topology;
+mod tuner;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use builder::ContainerBuilder;
+use engine::{Engine, Parts};
+pub use event::Event;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+pub use health::{Condition, Health, HealthState};
+use parking_lot::Mutex;
+use roster::Roster;
+pub use roster::Status;
+use settings::Settings;
+pub use settings::{Concurrency, Layout, Prefetch};
+use supervisor::Supervisor;
+use tokio::sync::{broadcast, mpsc, watch};
+use tokio_util::sync::DropGuard;
+
+use crate::handler::Erased;
+use crate::scaler::Scaler;
+use crate::{Broker, Error, Result};
+
+/// A running listener: it feeds a handler from queues, scales it, settles each message and
+/// recovers from faults.
+///
+/// Clones control the same container. Dropping the last one begins a graceful stop, but only
+/// [`stop`](Self::stop) waits for it.
+#[derive(Clone)]
+#[must_use = "a container stops when it is dropped"]
+pub struct Container(Arc<Inner>);
+
+struct Inner {
+    engine: Arc<Engine>,
+    roster: Arc<Roster>,
+    ended: Shared<BoxFuture<'static, Result<()>>>,
+    first_events: Mutex<Option<broadcast::Receiver<Event>>>,
+    _stop_on_drop: DropGuard,
+}
+
+impl Container {
+    /// Begins to configure a container on `broker`.
+    pub fn builder(broker: &Broker) -> ContainerBuilder {
+        ContainerBuilder::new(broker.clone())
+    }
+
+    async fn launch(
+        broker: Broker,
+        settings: Settings,
+        parts: Parts,
+        scaler: Box<dyn Scaler>,
+        handler: Box<dyn Erased>,
+    ) -> Result<Self> {
+        let (reporter, reports) = mpsc::unbounded_channel();
+        let roster = Arc::new(Roster::new(settings.concurrency.min));
+        let rounds = scaler.receive_timeout();
+        let engine = Arc::new(Engine::new(broker, settings, parts, handler, rounds, reporter));
+        let first_events = Mutex::new(Some(engine.events.subscribe()));
+        let supervisor = Supervisor::new(engine.clone(), roster.clone(), scaler, reports);
+        let ended = tokio::spawn(supervisor.run())
+            .map(|joined| joined.unwrap_or_else(|error| Err(Error::Panicked(error.to_string()))));
+        let container = Self(Arc::new(Inner {
+            ended: ended.boxed().shared(),
+            _stop_on_drop: engine.stop.clone().drop_guard(),
+            engine,
+            roster,
+            first_events,
+        }));
+        tokio::select! {
+            biased;
+            () = container.0.engine.started.cancelled() => {}
+            ended = container.stopped() => ended?,
+        }
+        Ok(container)
+    }
+
+    /// Stops for good: no new handler starts, running ones finish and their acks reach the
+    /// broker, and the other messages go back to their queues.
+    ///
+    /// It returns within the shutdown timeout. Handlers that overrun are dropped, their messages
+    /// are redelivered, and the error says so. Later calls give the same result at once.
+    pub async fn stop(&self) -> Result<()> {
+        self.0.engine.stop.cancel();
+        self.0.roster.halt();
+        self.stopped().await
+    }
+
+    /// Waits until the container has stopped, without asking it to.
+    pub async fn stopped(&self) -> Result<()> {
+        self.0.ended.clone().await
+    }
+
+    /// Runs until `signal` completes, then [stops](Self::stop).
+    pub async fn run_until(&self, signal: impl Future) -> Result<()> {
+        tokio::select! {
+            _ = signal => self.stop().await,
+            ended = self.stopped() => ended,
+        }
+    }
+
+    /// Changes the minimum and maximum. The concurrency moves at once only if it lies outside
+    /// them, and no running handler is interrupted.
+    pub fn set_concurrency(&self, concurrency: impl Into<Concurrency>) -> Result<()> {
+        let concurrency = concurrency.into();
+        self.0.engine.settings.check_concurrency(concurrency)?;
+        self.0.engine.plan.send_modify(|plan| plan.concurrency = concurrency);
+        Ok(())
+    }
+
+    /// Starts no more handlers until [`resume`](Self::resume). Running ones finish, buffered
+    /// messages go back to their queues, and then [`health`](Self::health) says paused.
+    ///
+    /// Leaving would delete an auto-delete queue. So on one of those, or on a queue that the user
+    /// has no right to configure, the container stays subscribed and keeps its buffer.
+    pub fn pause(&self) {
+        self.0.engine.plan.send_modify(|plan| plan.paused = true);
+        self.0.roster.halt();
+    }
+
+    /// Ends a pause.
+    pub fn resume(&self) {
+        self.0.engine.plan.send_modify(|plan| plan.paused = false);
+    }
+
+    /// The current figures.
+    pub fn status(&self) -> Status {
+        self.0.roster.status()
+    }
+
+    /// The current health.
+    pub fn health(&self) -> Health {
+        self.0.engine.board.health.borrow().clone()
+    }
+
+    /// The health as it changes.
+    pub fn watch_health(&self) -> watch::Receiver<Health> {
+        self.0.engine.board.health.subscribe()
+    }
+
+    /// Subscribes to events. The first subscriber also gets those since the start.
+    ///
+    /// The container never waits for a subscriber: one that falls 256 events behind is told so,
+    /// and misses the oldest.
+    pub fn events(&self) -> broadcast::Receiver<Event> {
+        self.0.first_events.lock().take().unwrap_or_else(|| self.0.engine.events.subscribe())
+    }
+}
+
+impl fmt::Debug for Container {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Container").field("name", &self.0.engine.name).finish_non_exhaustive()
+    }
+}

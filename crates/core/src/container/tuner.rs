@@ -1,0 +1,151 @@
+//! Measures what one consumer's windows must supply, for automatic prefetch.
+
+use std::collections::HashMap;
+use std::num::NonZeroU16;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use super::crew::Crew;
+use super::{Layout, Prefetch};
+use crate::BlockingQueueConsumer;
+use crate::consumer::Traffic;
+use crate::policy::prefetch::{Demand, Resize, Sizer};
+
+/// Reviews come this often after a change, and ever less often while nothing changes.
+const PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(200));
+/// While the breaker is open, how far to look past failing messages for one that succeeds.
+const LOOK_PAST: usize = 100;
+
+pub(super) struct Tuner {
+    crew: Arc<Crew>,
+    lanes: HashMap<Arc<str>, Lane>,
+    /// The crew's turns at the last review, and their mean time.
+    turns: (u64, Duration),
+    pace: Option<Duration>,
+    reviewed: Instant,
+    pause: Duration,
+    idle: bool,
+}
+
+#[derive(Default)]
+struct Lane {
+    seen: Traffic,
+    rate: f64,
+    body: u64,
+    sizer: Sizer,
+}
+
+impl Tuner {
+    pub(super) fn new(crew: Arc<Crew>) -> Self {
+        let (lanes, turns) = Default::default();
+        Self {
+            crew,
+            lanes,
+            turns,
+            pace: None,
+            reviewed: Instant::now(),
+            pause: PAUSES.0,
+            idle: true,
+        }
+    }
+
+    /// The prefetch for a new subscription, one of `queues`.
+    pub(super) fn initial(&mut self, queue: &Arc<str>, queues: usize) -> NonZeroU16 {
+        if let Prefetch::Fixed(count) = self.crew.engine.settings.prefetch {
+            return NonZeroU16::new(count).unwrap_or(NonZeroU16::MIN);
+        }
+        let body = self.lanes.remove(queue).map_or(0, |lane| lane.body);
+        self.lanes.insert(queue.clone(), Lane { body, ..Lane::default() });
+        Demand { body, ..self.share(queues) }.needed()
+    }
+
+    /// Waits until a review is due. An idle consumer sets no timer.
+    pub(super) async fn due(&mut self) {
+        if self.crew.engine.settings.prefetch != Prefetch::Auto {
+            return std::future::pending().await;
+        }
+        if self.idle {
+            tokio::select! {
+                () = self.crew.activity.notified() => {}
+                () = self.crew.demand_changed.notified() => {}
+            }
+            (self.idle, self.pause, self.reviewed) = (false, PAUSES.0, Instant::now());
+        }
+        sleep_until(self.reviewed + PAUSES.0).await;
+        tokio::select! {
+            () = sleep_until(self.reviewed + self.pause) => {}
+            () = self.crew.demand_changed.notified() => self.pause = PAUSES.0,
+        }
+    }
+
+    /// Says which windows should change.
+    pub(super) fn review(&mut self, consumer: &BlockingQueueConsumer) -> Vec<(Arc<str>, Resize)> {
+        let now = Instant::now();
+        let elapsed = (now - std::mem::replace(&mut self.reviewed, now)).as_secs_f64();
+        let turns = self.crew.tally.lock().turns;
+        let (count, time) = std::mem::replace(&mut self.turns, turns);
+        if turns.0 > count {
+            self.pace = Some((turns.1 - time).div_f64((turns.0 - count) as f64));
+        }
+        self.lanes.retain(|queue, _| consumer.subscriptions().contains_key(queue));
+        let mut active = Vec::new();
+        for (queue, subscription) in consumer.subscriptions() {
+            let (lane, traffic) =
+                (self.lanes.entry(queue.clone()).or_default(), subscription.traffic());
+            let seen = std::mem::replace(&mut lane.seen, traffic);
+            lane.rate = (traffic.finished - seen.finished) as f64 / elapsed.max(1e-3);
+            let body = (traffic.bytes - seen.bytes).checked_div(traffic.received - seen.received);
+            // Quick to believe in large bodies, slow to forget them.
+            lane.body = body.map_or(lane.body, |body| body.max(lane.body - lane.body / 8));
+            if traffic.unfinished() > 0 || traffic.finished > seen.finished {
+                active.push((queue, subscription.prefetch, traffic.unfinished()));
+            }
+        }
+        self.idle = active.is_empty() && self.crew.unfinished() == 0 && self.pause == PAUSES.1;
+        let share = Demand { round_trip: consumer.round_trip(), ..self.share(active.len()) };
+        let changes: Vec<_> = active
+            .into_iter()
+            .filter_map(|(queue, prefetch, unfinished)| {
+                let lane = self.lanes.get_mut(queue)?;
+                let demand = Demand { rate: lane.rate, body: lane.body, ..share.clone() };
+                Some((queue.clone(), lane.sizer.review(now, prefetch, unfinished, &demand)?))
+            })
+            .collect();
+        self.pause = (self.pause * 2).min(PAUSES.1);
+        changes
+    }
+
+    /// Notes that `queue` has a new subscription, whose counts start at zero.
+    pub(super) fn resized(&mut self, queue: &str) {
+        if let Some(lane) = self.lanes.get_mut(queue) {
+            lane.seen = Traffic::default();
+        }
+        self.pause = PAUSES.0;
+    }
+
+    /// What falls to each of `queues` busy queues.
+    fn share(&self, queues: usize) -> Demand {
+        let (crew, engine, queues) = (&self.crew, &self.crew.engine, queues.max(1));
+        let plan = engine.plan.borrow();
+        let range = plan.concurrency;
+        let (floor, channels) = match engine.settings.layout() {
+            Layout::Pooled => (range.min, 1),
+            Layout::Simple => (1, range.max),
+            Layout::Direct => (1, range.max * plan.queues.len().max(1)),
+        };
+        let aside = crew.aside.load(Relaxed) + crew.buffer.ready_and_blocked().1;
+        let aside = if engine.gate.breaker_is_open() { aside.min(LOOK_PAST) } else { aside };
+        Demand {
+            slots: crew.slots().div_ceil(queues),
+            floor: floor.div_ceil(queues),
+            may_grow: range.min < range.max && crew.slots() < range.max,
+            aside: aside.div_ceil(queues),
+            pace: self.pace,
+            budget: engine.settings.byte_budget / (channels * queues) as u64,
+            ..Demand::default()
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! A RabbitMQ listener container for tokio.
+
+mod broker;
+mod signal;
+
+pub use broker::{Broker, BrokerBuilder, Client};
+pub use leveret_core::*;
+#[cfg(feature = "testkit")]
+pub use leveret_testkit as testkit;
+pub use signal::shutdown_signal;
