@@ -1,0 +1,49 @@
+//! leveret's backend for the [amqprs] AMQP client.
+//!
+//! Applications get it through the `amqprs` feature of the `leveret` crate.
+//!
+//! # Limits of the client
+//!
+//! - RabbitMQ tells it nothing of a wrong user or password and only hangs up, so that error has
+//!   the kind [`Connection`](leveret_core::backend::ErrorKind::Connection).
+//! - A message with any text that is not UTF-8, header values included, ends the connection that
+//!   receives it. Such a header value is published as a byte array.
+//! - It never reuses the id of a channel that the broker closed, so each one lowers
+//!   [`Connection::channel_limit`].
+
+// amqprs panics, or ends the connection, if a call is dropped midway or a frame follows a
+// channel's close. So a task owns each connection and each channel, and runs every call to its
+// end. The types that the core holds only send requests to those tasks.
+mod callbacks;
+mod channel;
+mod confirms;
+mod connection;
+mod convert;
+mod driver;
+mod error;
+mod subscription;
+
+use leveret_core::backend::{Backend, Connection, Endpoint, Result, async_trait};
+
+/// Reaches RabbitMQ through [amqprs].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Amqprs {}
+
+impl Amqprs {
+    /// A backend that connects over plain TCP.
+    pub fn new() -> Self {
+        Self::default()
+    }
+}
+
+#[async_trait]
+impl Backend for Amqprs {
+    fn name(&self) -> &'static str {
+        "amqprs"
+    }
+
+    async fn connect(&self, endpoint: &Endpoint) -> Result<Box<dyn Connection>> {
+        Ok(Box::new(connection::AmqprsConnection::open(endpoint).await?))
+    }
+}
