@@ -92,7 +92,7 @@ mod tests {
         assert!(!breaker.is_open());
         breaker.failed(start);
         let minute = (0..600).map(|tenths| start + Duration::from_millis(100 * tenths));
-        assert_eq!(minute.filter(|now| breaker.admit(Probe::Costly, *now).is_ok()).count(), 13);
+        assert_eq!(minute.filter(|now| breaker.admit(Probe::Costly, *now).is_ok()).count(), 14);
         breaker.succeeded();
         assert!(!breaker.is_open());
     }

@@ -9,13 +9,14 @@ use super::{Load, Scale, Scaler, Times};
 /// A step up pays if handlers slow by less than this share of it, in logarithms: throughput
 /// then grows by at least 0.4 of what the concurrency did.
 const TOLERANCE: f64 = 0.6;
-/// The same when we have been faster before. Others are then likely to share the downstream,
-/// and to suffer the part of our step that we cannot see.
+/// The same when the downstream seems shared.
 const CROWDED_TOLERANCE: f64 = 0.15;
 /// Standard errors that make a difference real.
 const CONFIDENCE: f64 = 2.5;
 /// How often to double while no handler has finished.
 const BLIND_STEP: Duration = Duration::from_millis(50);
+/// Waiting messages that will start within this long do not begin a ramp.
+const BRIEF_WAIT: Duration = Duration::from_millis(8);
 /// The shortest measurement, outside a ramp.
 const BLOCK: Duration = Duration::from_millis(50);
 /// The most blocks between probes, and in one.
@@ -64,8 +65,10 @@ struct Search {
     spare: Spare,
     /// The last mean handler time, in seconds.
     usual: Option<f64>,
-    /// The best throughput of this backlog, slowly forgotten.
-    best_rate: f64,
+    /// The time of the first handlers to finish after blind steps, in seconds.
+    first: Option<f64>,
+    /// The best throughput of this backlog, slowly forgotten, and the handler time that it had.
+    best: (f64, f64),
     /// The next probe, as the logarithm of a ratio.
     stride: f64,
     /// Blocks to rest after a probe that changed nothing.
@@ -111,7 +114,8 @@ impl Search {
             pressure: 0.0,
             spare: Spare::new(load.now),
             usual: None,
-            best_rate: 0.0,
+            first: None,
+            best: (0.0, 0.0),
             stride: 0.0,
             rest: 0,
         }
@@ -140,7 +144,7 @@ impl Search {
             return None;
         }
         // Not quite every slot: among many, some are always between two messages.
-        let saturated = load.waiting > 0 && load.running * 10 >= self.level * 9;
+        let saturated = load.running * 10 >= self.level * 9 && self.is_backlog(load);
         self.pressure += 0.3 * (f64::from(u8::from(saturated)) - self.pressure);
         if self.pressure < 0.6 {
             return self.with_spare_slots(load);
@@ -151,7 +155,7 @@ impl Search {
         }
         match self.phase {
             Phase::Spare => {
-                (self.phase, self.best_rate) = (Phase::Ramp { blind: Some(load.now) }, 0.0);
+                (self.phase, self.best) = (Phase::Ramp { blind: Some(load.now) }, (0.0, 0.0));
                 self.double(load)
             }
             Phase::Ramp { blind: Some(began) } => self.ramp_blindly(load, began),
@@ -163,8 +167,10 @@ impl Search {
 
     fn measure(&mut self, load: &Load) {
         let finished = load.succeeded.count() + load.failed;
-        if let (Phase::Ramp { blind }, 1..) = (&mut self.phase, finished) {
-            *blind = None;
+        if let (Phase::Ramp { blind: Some(began) }, 1..) = (&self.phase, finished) {
+            let stepped_blind = self.since > *began && load.succeeded.count() > 0;
+            self.first = stepped_blind.then(|| load.succeeded.seconds());
+            self.phase = Phase::Ramp { blind: None };
         }
         if self.stale > 0 {
             self.stale = self.stale.saturating_sub(finished);
@@ -175,6 +181,15 @@ impl Search {
         if let Some(mean) = self.block.mean().or(load.succeeded.mean()) {
             self.usual = Some(mean.as_secs_f64());
         }
+    }
+
+    /// At the maximum, slow jobs are not fetched ahead, so busy slots are the only sign. Below it,
+    /// a queue that clears in a moment is no reason to start growing.
+    fn is_backlog(&self, load: &Load) -> bool {
+        let delay = self.usual.map(|usual| usual * load.waiting as f64 / self.level as f64);
+        let is_brief = delay.is_some_and(|delay| delay < BRIEF_WAIT.as_secs_f64());
+        self.level >= load.limits.max
+            || load.waiting > 0 && !(is_brief && matches!(self.phase, Phase::Spare))
     }
 
     fn with_spare_slots(&mut self, load: &Load) -> Move {
@@ -210,9 +225,16 @@ impl Search {
         if self.block.count() < self.level as u64 {
             return None;
         }
+        self.note_rate(self.block);
+        // Steps taken blind may have gone far past a knee, which only the first times can show.
+        let slowdown = self.first.take().map_or(0.0, |first| (self.block.seconds() / first).ln());
+        if slowdown > 1.0 + 4.0 * self.block.spread().sqrt() {
+            self.stride = -slowdown / 2.0;
+            return self.start_probe(load, self.block);
+        }
         if let Some((from, before)) = self.step {
             let excess = self.excess_slowdown(from, &before);
-            if excess > CONFIDENCE {
+            if excess > CONFIDENCE || excess > 0.0 && self.is_crowded(self.level, &self.block) {
                 self.stride = -DOUBLE / 3.0;
                 self.start_rest(1);
                 return Some((from, "the last step slowed the handlers"));
@@ -228,7 +250,9 @@ impl Search {
     fn double(&mut self, load: &Load) -> Move {
         if self.level >= load.limits.max {
             self.stride = -self.finest_stride();
-            self.start_rest(MAX_BLOCKS / 2);
+            let in_doubt =
+                self.step.is_some_and(|(from, before)| self.excess_slowdown(from, &before) > 0.0);
+            self.start_rest(if in_doubt { 1 } else { MAX_BLOCKS / 2 });
             return None;
         }
         self.step = (self.block.count() > 0).then_some((self.level, self.block));
@@ -236,7 +260,7 @@ impl Search {
     }
 
     fn start_rest(&mut self, blocks: u32) {
-        self.rest = blocks.min(MAX_BLOCKS);
+        self.rest = blocks.clamp(1, MAX_BLOCKS);
         self.step = None;
         self.phase = Phase::Rest { blocks: self.rest, base: Times::default() };
     }
@@ -257,10 +281,13 @@ impl Search {
             }
         }
         base += block;
-        self.best_rate = (self.best_rate * 0.999).max(self.sure_rate(&base));
+        self.note_rate(base);
         self.phase = Phase::Rest { blocks: blocks.saturating_sub(1), base };
         if blocks > 1 {
             return None;
+        }
+        if self.is_crowded(self.level, &base) && self.rest < MAX_BLOCKS {
+            self.stride = -self.stride.abs();
         }
         if self.target(load) == self.level {
             self.stride = -self.stride;
@@ -283,14 +310,15 @@ impl Search {
         let blocks = self.blocks_measured(load.now);
         let (from, before) = self.step.filter(|_| blocks > 0)?;
         let excess = self.excess_slowdown(from, &before);
-        if excess.abs() < CONFIDENCE && blocks < MAX_BLOCKS.into() {
+        // Going back is safe, so it takes less evidence than going on.
+        let gain = if self.level > from { -excess } else { excess };
+        if (-CONFIDENCE / 2.0..CONFIDENCE).contains(&gain) && blocks < MAX_BLOCKS.into() {
             return None;
         }
         // In doubt, more: a spare slot costs less than a missing one.
-        let higher_is_better = excess < CONFIDENCE / 2.0;
-        if higher_is_better == (self.level > from) {
+        if (excess < 1.0) == (self.level > from) {
             self.rest = 1;
-            if excess.abs() >= CONFIDENCE {
+            if gain >= CONFIDENCE {
                 self.stride = (self.stride * 1.5).clamp(-DOUBLE, DOUBLE);
             }
             return self.start_probe(load, self.block);
@@ -304,9 +332,15 @@ impl Search {
     fn excess_slowdown(&self, from: usize, before: &Times) -> f64 {
         let step = (self.level as f64 / from as f64).ln();
         let (slowdown, error) = self.block.slowdown(before);
-        let rate = (self.level as f64 / self.block.seconds()).max(from as f64 / before.seconds());
-        let tolerance = if rate < 0.9 * self.best_rate { CROWDED_TOLERANCE } else { TOLERANCE };
+        let is_crowded = self.is_crowded(from, before) && self.is_crowded(self.level, &self.block);
+        let tolerance = if is_crowded { CROWDED_TOLERANCE } else { TOLERANCE };
         (slowdown * step.signum() - tolerance * step.abs()) / error
+    }
+
+    /// Whether we have been faster, with quicker handlers. Others are then likely to share the
+    /// downstream, and to suffer the part of each step up that we cannot see.
+    fn is_crowded(&self, level: usize, times: &Times) -> bool {
+        level as f64 / times.seconds() < 0.9 * self.best.0 && times.seconds() > 1.2 * self.best.1
     }
 
     /// A block is one attempt for each slot, and no less than a few attempts and [`BLOCK`].
@@ -315,14 +349,18 @@ impl Search {
         by_time.min(self.block.count() / self.level.max(8) as u64)
     }
 
-    /// The throughput at this level that noise cannot explain.
-    fn sure_rate(&self, times: &Times) -> f64 {
-        self.level as f64 / times.seconds() * (-CONFIDENCE * times.error()).exp()
+    /// Remembers as much of the throughput at this level as noise cannot explain.
+    fn note_rate(&mut self, times: Times) {
+        let sure = self.level as f64 / times.seconds() * (-CONFIDENCE * times.error()).exp();
+        self.best.0 *= 0.9999;
+        if sure > self.best.0 {
+            self.best = (sure, times.seconds());
+        }
     }
 
     /// Small steps find a knee closely, but drown in uneven handler times.
     fn finest_stride(&self) -> f64 {
-        if self.block.count() > 1 && self.block.spread() > 0.1 { 0.3 } else { 0.12 }
+        if self.block.count() > 1 && self.block.spread() > 0.1 { 0.2 } else { 0.12 }
     }
 
     fn target(&self, load: &Load) -> usize {

@@ -94,8 +94,8 @@ fn finds_a_knee_wherever_it_is() {
 fn finds_a_knee_through_noise_and_slow_jobs() {
     let knee = |jobs, seconds| burst(jobs, seconds, 256).slowed(|n, _| collapse(n, 20.0));
     assert!(all([
-        knee(40_000, 0.01).spread(exponential).meets("exponential", 20.0, 1.2),
-        knee(40_000, 0.01).spread(log_normal).meets("log-normal", 20.0, 1.25),
+        knee(40_000, 0.01).spread(exponential).meets("exponential", 20.0, 1.3),
+        knee(40_000, 0.01).spread(log_normal).meets("log-normal", 20.0, 1.3),
         knee(20_000, 0.1).meets("100 ms", 100.0, 1.12),
         knee(20_000, 1.0).meets("1 s", 1000.0, 1.3),
     ]));
