@@ -89,7 +89,8 @@ macro_rules! backend_contract {
             work_behind_a_wrong_tag_is_harmless
             a_requeued_message_keeps_its_place
             close_flushes_acks_and_requeues_the_rest
-            close_flushes_acks_to_a_quorum_queue
+            close_flushes_a_cumulative_ack_to_a_quorum_queue
+            cancel_flushes_single_acks_to_a_quorum_queue
             settle_works_from_any_thread_during_a_call
             a_late_settlement_never_reaches_a_newer_channel
             a_reject_dead_letters

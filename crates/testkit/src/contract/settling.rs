@@ -1,11 +1,11 @@
 //! Tags, prefetch and settlements.
 
 use leveret_core::amqp::Queue;
-use leveret_core::backend::{ErrorKind, Settlement};
+use leveret_core::backend::{Channel, ErrorKind, Settlement};
 
 use super::Fixture;
 use super::fixture::{
-    assert_refused, eventually, numbered, numbers, set_prefetch, settle, subscribe,
+    assert_refused, eventually, number, numbered, numbers, set_prefetch, settle, subscribe,
 };
 
 /// Each channel numbers its deliveries from 1, across its subscriptions.
@@ -101,31 +101,52 @@ pub async fn a_requeued_message_keeps_its_place(fixture: &Fixture<'_>) {
     assert_eq!(marks, [(4, true), (5, true), (6, false)]);
 }
 
-/// Acks all but two of `count` messages one by one, closes at once, and expects those two back.
-async fn check_close(fixture: &Fixture<'_>, queue: fn(String) -> Queue, count: u16) {
+/// Takes `count` messages, has `finish` ack all but the last, closes, and expects that one back.
+async fn check_close(
+    fixture: &Fixture<'_>,
+    queue: fn(String) -> Queue,
+    count: u16,
+    finish: impl AsyncFnOnce(&dyn Channel),
+) {
     let queue = fixture.declare(queue, count.into()).await;
     let channel = fixture.channel().await;
     set_prefetch(&*channel, count).await;
     let mut reader = subscribe(&*channel, &queue, "consumer").await;
     reader.take(count.into()).await;
-    (2..count).for_each(|tag| settle(&*channel, Settlement::Ack(tag.into())));
+    finish(&*channel).await;
     channel.close().await.unwrap();
 
     let (_channel, mut reader) = fixture.consume(&queue).await;
-    let again = reader.take(2).await;
-    assert_eq!(numbers(&again), [1, count.into()]);
-    assert!(again.iter().all(|delivery| delivery.redelivered()));
+    let again = reader.next().await;
+    assert_eq!((number(&*again), again.redelivered()), (count.into(), true));
     reader.expect_quiet().await;
 }
 
 /// A close goes behind more acks than a client's queue holds, and the rest is requeued.
 pub async fn close_flushes_acks_and_requeues_the_rest(fixture: &Fixture<'_>) {
-    check_close(fixture, Queue::durable, 10_000).await;
+    check_close(fixture, Queue::durable, 10_000, async |channel| {
+        (1..10_000).for_each(|tag| settle(channel, Settlement::Ack(tag)));
+    })
+    .await;
 }
 
-/// The same on a quorum queue.
-pub async fn close_flushes_acks_to_a_quorum_queue(fixture: &Fixture<'_>) {
-    check_close(fixture, Queue::quorum, 5000).await;
+/// RabbitMQ holds settlements back while a quorum queue has about 32 of them to apply, and a close
+/// discards those. One cumulative ack stays under that limit, also after a cancel.
+pub async fn close_flushes_a_cumulative_ack_to_a_quorum_queue(fixture: &Fixture<'_>) {
+    check_close(fixture, Queue::quorum, 3000, async |channel| {
+        channel.cancel("consumer").await.unwrap();
+        settle(channel, Settlement::AckUpTo(2999));
+    })
+    .await;
+}
+
+/// Cancelling a consumer sends a quorum queue all the settlements that were held back for it.
+pub async fn cancel_flushes_single_acks_to_a_quorum_queue(fixture: &Fixture<'_>) {
+    check_close(fixture, Queue::quorum, 3000, async |channel| {
+        (1..3000).for_each(|tag| settle(channel, Settlement::Ack(tag)));
+        channel.cancel("consumer").await.unwrap();
+    })
+    .await;
 }
 
 /// A settlement needs neither a runtime nor an idle channel.
