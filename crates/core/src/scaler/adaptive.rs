@@ -234,7 +234,7 @@ impl Search {
         }
         if let Some((from, before)) = self.step {
             let excess = self.excess_slowdown(from, &before);
-            if excess > CONFIDENCE || excess > 0.0 && self.is_crowded(self.level, &self.block) {
+            if excess > CONFIDENCE {
                 self.stride = -DOUBLE / 3.0;
                 self.start_rest(1);
                 return Some((from, "the last step slowed the handlers"));
@@ -310,17 +310,18 @@ impl Search {
         let blocks = self.blocks_measured(load.now);
         let (from, before) = self.step.filter(|_| blocks > 0)?;
         let excess = self.excess_slowdown(from, &before);
-        // Going back is safe, so it takes less evidence than going on.
-        let gain = if self.level > from { -excess } else { excess };
-        if (-CONFIDENCE / 2.0..CONFIDENCE).contains(&gain) && blocks < MAX_BLOCKS.into() {
+        // A spare slot costs less than a missing one, so going up takes less evidence, as does
+        // going back.
+        let (gain, enough) = match self.level > from {
+            true => (-excess, CONFIDENCE / 2.0),
+            false => (excess, CONFIDENCE),
+        };
+        if (-CONFIDENCE / 2.0..enough).contains(&gain) && blocks < MAX_BLOCKS.into() {
             return None;
         }
-        // In doubt, more: a spare slot costs less than a missing one.
-        if (excess < 1.0) == (self.level > from) {
+        if gain > enough - CONFIDENCE / 2.0 {
             self.rest = 1;
-            if gain >= CONFIDENCE {
-                self.stride = (self.stride * 1.5).clamp(-DOUBLE, DOUBLE);
-            }
+            self.stride = (self.stride * 1.5).clamp(-DOUBLE, DOUBLE);
             return self.start_probe(load, self.block);
         }
         self.stride = (self.stride.abs() / 2.0).max(self.finest_stride()).copysign(-self.stride);
@@ -353,7 +354,7 @@ impl Search {
     fn note_rate(&mut self, times: Times) {
         let sure = self.level as f64 / times.seconds() * (-CONFIDENCE * times.error()).exp();
         self.best.0 *= 0.9999;
-        if sure > self.best.0 {
+        if sure > self.best.0 && times.count() >= 32 {
             self.best = (sure, times.seconds());
         }
     }

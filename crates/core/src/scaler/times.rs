@@ -38,16 +38,23 @@ impl Times {
         (self.squares * self.count as f64 / (self.sum * self.sum) - 1.0).max(0.0)
     }
 
-    /// The standard error of the logarithm of the mean. A few samples can agree by chance, so
-    /// they are never taken for exact.
+    /// The standard error of the logarithm of the mean.
     pub(super) fn error(&self) -> f64 {
-        let count = self.count as f64;
-        ((self.spread() + 1.0 / count) / count).sqrt()
+        self.error_given(self.spread())
     }
 
-    /// The logarithm of how much slower these are than `before`, and its standard error.
+    /// A few samples can agree by chance, so they are never taken for exact.
+    fn error_given(&self, spread: f64) -> f64 {
+        let count = self.count as f64;
+        ((spread + 4.0 / count) / count).sqrt()
+    }
+
+    /// The logarithm of how much slower these are than `before`, and its standard error. Samples
+    /// tend to miss a long tail, so the wider spread is assumed of both.
     pub(super) fn slowdown(&self, before: &Self) -> (f64, f64) {
-        ((self.seconds() / before.seconds()).ln(), self.error().hypot(before.error()))
+        let spread = self.spread().max(before.spread());
+        let error = self.error_given(spread).hypot(before.error_given(spread));
+        ((self.seconds() / before.seconds()).ln(), error)
     }
 }
 

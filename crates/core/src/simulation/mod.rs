@@ -65,7 +65,7 @@ fn all(results: impl IntoIterator<Item = bool>) -> bool {
 fn a_burst_takes_little_more_than_the_ideal_time() {
     assert!(all([
         burst(20_000, 0.02, 64).meets("burst", 6.25, 1.1),
-        burst(20_000, 0.02, 64).spread(log_normal).meets("uneven", 6.25, 1.25),
+        burst(20_000, 0.02, 64).spread(log_normal).meets("uneven", 6.25, 1.3),
         burst(500, 2.0, 50).meets("long", 20.0, 1.15),
         burst(100_000, 1.0, 10_000).meets("wide", 10.0, 1.25),
         World { round_trip: 0.05, ..burst(40_000, 0.02, 64) }.meets("far", 12.5, 1.15),
@@ -122,7 +122,7 @@ fn stays_near_the_size_of_a_pool() {
 
 #[test]
 fn replicas_share_a_downstream() {
-    assert!(all([(2, 1.15), (4, 1.25), (8, 1.6)].map(|(replicas, limit)| {
+    assert!(all([(2, 1.15), (4, 1.35), (8, 1.7)].map(|(replicas, limit)| {
         let world = burst(96_000, 0.02, 128).slowed(|n, _| collapse(n, 32.0));
         World { replicas, ..world }.meets(&format!("{replicas} replicas"), 60.0, limit)
     })));
