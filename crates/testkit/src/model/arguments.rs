@@ -127,6 +127,11 @@ pub(super) fn is_quorum(arguments: &Table) -> bool {
 fn check_arguments(queue: &Queue, quorum: bool) -> Result<()> {
     let resource = Resource::Queue(&queue.name);
     let (known, kind) = if quorum { (QUORUM, "quorum") } else { (CLASSIC, "classic") };
+    let name = "x-dead-letter-exchange";
+    if let Some(value) = queue.arguments.get(name).filter(|value| value.as_str().is_none()) {
+        let reason = format!("invalid type '{}' for arg '{name}' in {resource}", type_name(value));
+        return Err(PRECONDITION_FAILED.because(reason));
+    }
     for (name, value) in &queue.arguments {
         let problem = if known.contains(&name.as_str()) {
             problem(name, value, &queue.arguments).map(|problem| format!(": {problem}"))
@@ -157,7 +162,7 @@ fn problem(name: &str, value: &Value, all: &Table) -> Option<String> {
             }
             _ => None,
         },
-        "x-dead-letter-exchange" | "x-dead-letter-routing-key" | "x-overflow" | "x-queue-type" => {
+        "x-dead-letter-routing-key" | "x-overflow" | "x-queue-type" => {
             let Some(text) = value.as_str() else { return wrong_type() };
             match (name, text) {
                 ("x-overflow", "drop-head" | "reject-publish" | "reject-publish-dlx")

@@ -103,6 +103,9 @@ impl Model {
         if let Some(queue) = self.queues.get_mut(&consumer.queue) {
             queue.consumers.retain(|other| *other != id);
             queue.line.retain(|(_, other)| *other != id);
+            if queue.rules.quorum && consumer.unacked > 0 {
+                queue.leaving.insert(id, consumer.unacked);
+            }
             if queue.consumers.is_empty() && queue.declared.auto_delete {
                 self.delete_queue(consumer.queue);
             } else {

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use leveret_core::amqp::{Publication, Table, Value};
 use tokio::time::Instant;
 
-use super::{Event, Model, QueueId, arguments::Overflow, message::Message, routing::routing_keys};
+use super::{Event, Model, QueueId, message::Message, routing::routing_keys};
 use crate::{Cause, Fate, Version};
 
 impl Model {
@@ -30,7 +30,7 @@ impl Model {
         while self.expire_head(id, |expires, now| expires <= now)
             && let Some(queue) = self.queues.get_mut(&id)
         {
-            if queue.rules.overflow != Overflow::DropHead || !queue.overflows(0, 0) {
+            if !queue.must_drop_head() {
                 if let Some(at) = queue.ready.head().and_then(|head| head.expires) {
                     self.timers.set_by(&mut queue.head_timer, at, Event::HeadExpires(id));
                 }
@@ -47,7 +47,7 @@ impl Model {
         }
     }
 
-    fn give_up_head(&mut self, id: QueueId, cause: Cause) {
+    pub(super) fn give_up_head(&mut self, id: QueueId, cause: Cause) {
         if let Some(head) = self.queues.get_mut(&id).and_then(|queue| queue.ready.pop()) {
             self.dead_letter(id, &head, cause);
         }
@@ -113,7 +113,9 @@ impl Model {
         letter.exchange = exchange;
         if let Some(key) = &queue.rules.dead_letter_key {
             letter.routing_key.clone_from(key);
-            letter.headers.remove("CC");
+            if !since_4 {
+                letter.headers.remove("CC");
+            }
         }
         Some(letter)
     }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use leveret_core::amqp::Queue;
 
-use super::{ConsumerId, arguments::Rules, message::Message, timers::Timer};
+use super::arguments::{Overflow, Rules};
+use super::{ConsumerId, message::Message, timers::Timer};
 use crate::ConnectionId;
 
 pub(crate) struct QueueState {
@@ -15,6 +16,8 @@ pub(crate) struct QueueState {
     pub(crate) unacked: usize,
     /// All its consumers, oldest first.
     pub(crate) consumers: Vec<ConsumerId>,
+    /// Cancelled consumers with their unsettled deliveries. A quorum queue still reports them.
+    pub(super) leaving: BTreeMap<ConsumerId, usize>,
     /// Those that may have room, by falling priority and then in turn.
     pub(super) line: VecDeque<(i64, ConsumerId)>,
     pub(super) stirred: bool,
@@ -31,11 +34,17 @@ impl QueueState {
             owner,
             unacked: 0,
             consumers: Vec::new(),
+            leaving: BTreeMap::new(),
             line: VecDeque::new(),
             stirred: false,
             head_timer: Timer::default(),
             unused_timer: Timer::default(),
         }
+    }
+
+    /// Whether it is over a length limit that it keeps by giving up its head.
+    pub(super) fn must_drop_head(&self) -> bool {
+        self.rules.overflow == Overflow::DropHead && self.overflows(0, 0)
     }
 
     /// Whether it would be over a length limit with this much more in it.

@@ -1,5 +1,6 @@
 //! Acks, rejections, transactions and the ack timeout.
 
+use std::collections::btree_map::Entry;
 use std::mem;
 use std::sync::Arc;
 
@@ -143,6 +144,12 @@ impl Model {
     fn free(&mut self, (consumer, queue, count): (ConsumerId, QueueId, usize)) {
         if let Some(queue) = self.queues.get_mut(&queue) {
             queue.unacked -= count;
+            if let Entry::Occupied(mut left) = queue.leaving.entry(consumer) {
+                *left.get_mut() -= count;
+                if *left.get() == 0 {
+                    left.remove();
+                }
+            }
         }
         if let Some(state) = self.consumers.get_mut(&consumer) {
             state.unacked -= count;
@@ -167,6 +174,10 @@ impl Model {
             _ => Place::BehindReturned,
         };
         queue.ready.insert(message, &place);
+        // A classic queue keeps its length before it delivers again, and a quorum queue after.
+        while !self.queues[&id].rules.quorum && self.queues[&id].must_drop_head() {
+            self.give_up_head(id, Cause::MaxLength);
+        }
         self.stir(id);
     }
 

@@ -98,7 +98,7 @@ impl Model {
         QueueInfo {
             name: queue.declared.name.clone(),
             ready: count(queue.ready.len()),
-            consumers: count(queue.consumers.len()),
+            consumers: count(queue.consumers.len() + queue.leaving.len()),
         }
     }
 

@@ -67,10 +67,24 @@ fn a_priority_queue_serves_the_highest_first() {
 #[tokio::test(start_paused = true)]
 async fn a_full_queue_drops_its_head_and_counts_only_ready_messages() {
     let rabbit = broker(Queue::durable("q").argument("x-max-length", 2));
-    let (_client, mut reader) = Client::consuming(&rabbit, 1).await;
+    let (client, mut reader) = Client::consuming(&rabbit, 1).await;
     let ids = fill(&rabbit, "abcd");
     assert_eq!([reader.arrived(), waiting(&rabbit, "q")], ["a", "cd"]);
     assert_eq!(rabbit.fate(ids[1]).await, Fate::Dropped(Cause::MaxLength));
+    client.settle(Requeue(1)).unwrap();
+    assert_eq!(reader.arrived(), "c", "a message that comes back to a full queue is its head");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quorum_queue_reports_a_cancelled_consumer_until_it_has_settled() {
+    let rabbit = broker(Queue::quorum("q"));
+    fill(&rabbit, "abc");
+    let (client, _reader) = Client::consuming(&rabbit, 3).await;
+    client.cancel("tag").await.unwrap();
+    for (settlement, consumers) in [(AckUpTo(2), 1), (Ack(3), 0)] {
+        client.settle(settlement).unwrap();
+        assert_eq!(client.inspect_queue("q").await.unwrap().consumers, consumers);
+    }
 }
 
 #[tokio::test(start_paused = true)]
