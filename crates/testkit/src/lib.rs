@@ -28,9 +28,11 @@
 //! # }
 //! ```
 //!
-//! [`mock`] has mockall mocks of the backend traits.
+//! [`mock`] has mockall mocks of the backend traits. [`contract`] is the suite that every backend
+//! must pass; it runs on RabbitMQ and on the [`MemoryBroker`] alike, so that they cannot drift.
 
 mod broker;
+pub mod contract;
 mod fate;
 pub mod mock;
 mod model;
