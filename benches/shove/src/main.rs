@@ -1,17 +1,14 @@
 //! Benchmark contender: drains a queue with a shove consumer group.
 //!
-//! `shove-peer bench <json>` reports on stdout, one JSON event per line, and
-//! runs until stdin closes.
-
-mod job;
-mod workload;
+//! Run as `shove-peer JOB`. The crate `leveret-workload` describes the protocol.
 
 use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
-use std::{env, io, thread};
+use std::time::Duration;
+use std::{env, future, io};
 
 use amq_protocol_uri::AMQPUri;
+use leveret_workload::{Job, Workload};
 use shove::rabbitmq::{
     ConsumerGroupRegistry, ManagementConfig, RabbitMqAutoscalerBackend, RabbitMqClient,
     RabbitMqConfig, RabbitMqConsumerGroup, RabbitMqConsumerGroupConfig,
@@ -24,12 +21,7 @@ use tokio::sync::Mutex;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use job::Job;
-use workload::Workload;
-
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
-
-const TICK: Duration = Duration::from_millis(100);
 
 /// shove wants a static topology, but the queue's name comes with the job.
 static TOPOLOGY: OnceLock<QueueTopology> = OnceLock::new();
@@ -48,9 +40,9 @@ impl Topic for Jobs {
 struct Handler;
 
 impl MessageHandler<Jobs> for Handler {
-    type Context = Arc<Workload>;
+    type Context = &'static Workload;
 
-    async fn handle(&self, body: Vec<u8>, _: MessageMetadata, workload: &Arc<Workload>) -> Outcome {
+    async fn handle(&self, body: Vec<u8>, _: MessageMetadata, workload: &Self::Context) -> Outcome {
         workload.handle(&body).await;
         Outcome::Ack
     }
@@ -60,8 +52,8 @@ impl MessageHandler<Jobs> for Handler {
 async fn main() -> ExitCode {
     let args: Vec<String> = env::args().skip(1).collect();
     let result = match args.as_slice() {
-        [command, json] if command == "bench" => bench(json).await,
-        _ => Err("usage: shove-peer bench <json>".into()),
+        [json] => bench(json).await,
+        _ => Err("usage: shove-peer JOB".into()),
     };
     if let Err(error) = result {
         eprintln!("{error}");
@@ -71,14 +63,13 @@ async fn main() -> ExitCode {
 }
 
 async fn bench(json: &str) -> Result<()> {
-    let job = Job::parse(json)?;
+    let job: Job = serde_json::from_str(json)?;
     log_to_stderr();
     TOPOLOGY.get_or_init(|| TopologyBuilder::new(&job.queue).build());
-    let workload = Arc::new(Workload::new(&job));
 
-    println!(r#"{{"event":"start"}}"#);
+    let workload = Workload::start(&job);
     let client = RabbitMqClient::connect(&RabbitMqConfig::new(&job.url)).await?;
-    let registry = Arc::new(Mutex::new(start_group(&job, &client, &workload).await?));
+    let registry = Arc::new(Mutex::new(start_group(&job, &client, workload).await?));
     let (min, max) = job.consumers();
     if min < max {
         let mut autoscaler = RabbitMqAutoscalerBackend::autoscaler(
@@ -89,16 +80,8 @@ async fn bench(json: &str) -> Result<()> {
         let shutdown = client.shutdown_token();
         tokio::spawn(async move { autoscaler.run(shutdown).await });
     }
-    thread::spawn({
-        let registry = registry.clone();
-        move || tick(&workload, &registry)
-    });
-
-    tokio::task::spawn_blocking(|| io::copy(&mut io::stdin(), &mut io::sink())).await??;
-    client.shutdown_token().cancel();
-    registry.lock().await.shutdown_all().await;
-    client.shutdown().await;
-    Ok(())
+    workload.report_ticks(move || slots(&registry.blocking_lock()));
+    future::pending().await
 }
 
 /// Builds the group by hand. `Broker::consumer_group` runs the same code, but it
@@ -107,12 +90,12 @@ async fn bench(json: &str) -> Result<()> {
 async fn start_group(
     job: &Job,
     client: &RabbitMqClient,
-    workload: &Arc<Workload>,
+    workload: &'static Workload,
 ) -> Result<ConsumerGroupRegistry> {
     let (min, max) = job.consumers();
     let mut config = RabbitMqConsumerGroupConfig::new(min..=max).with_concurrent_processing(true);
     if let Some(prefetch) = job.tuning.prefetch {
-        config = config.with_prefetch_count(prefetch.get());
+        config = config.with_prefetch_count(prefetch);
     }
     let group = RabbitMqConsumerGroup::new::<Jobs, _>(
         &job.queue,
@@ -121,7 +104,7 @@ async fn start_group(
         client.clone(),
         client.shutdown_token().child_token(),
         || Handler,
-        workload.clone(),
+        workload,
     )
     .await?;
 
@@ -132,11 +115,10 @@ async fn start_group(
 }
 
 fn management(job: &Job) -> Result<ManagementConfig> {
-    let url = job.management_url.as_ref();
-    let url = url.ok_or("autoscaling needs management_url")?;
     let amqp: AMQPUri = job.url.parse()?;
     let login = amqp.authority.userinfo;
-    Ok(ManagementConfig::new(url, login.username, login.password).with_vhost(amqp.vhost))
+    Ok(ManagementConfig::new(&job.management_url, login.username, login.password)
+        .with_vhost(amqp.vhost))
 }
 
 fn autoscaler_config(job: &Job) -> AutoscalerConfig {
@@ -153,21 +135,12 @@ fn autoscaler_config(job: &Job) -> AutoscalerConfig {
     }
 }
 
-/// Reports progress for ever. Concurrency is handler slots: consumers x prefetch.
-fn tick(workload: &Workload, registry: &Mutex<ConsumerGroupRegistry>) {
-    let mut next = Instant::now();
-    loop {
-        next += TICK;
-        thread::sleep(next.saturating_duration_since(Instant::now()));
-        let slots: usize = registry
-            .blocking_lock()
-            .groups()
-            .values()
-            .map(|group| group.active_consumers() * usize::from(group.config().prefetch_count()))
-            .sum();
-        let done = workload.done();
-        println!(r#"{{"event":"tick","done":{done},"concurrency":{slots}}}"#);
-    }
+/// How many handlers may run at once: consumers x prefetch.
+fn slots(registry: &ConsumerGroupRegistry) -> usize {
+    let groups = registry.groups().values();
+    groups
+        .map(|group| group.active_consumers() * usize::from(group.config().prefetch_count()))
+        .sum()
 }
 
 fn log_to_stderr() {
@@ -175,10 +148,7 @@ fn log_to_stderr() {
         .with_default(LevelFilter::WARN)
         // These two warn on every poll that cannot be acted on.
         .with_target("shove::backends::rabbitmq::autoscaler", LevelFilter::ERROR)
-        .with_target(
-            "shove::backends::rabbitmq::consumer_group",
-            LevelFilter::ERROR,
-        );
+        .with_target("shove::backends::rabbitmq::consumer_group", LevelFilter::ERROR);
     tracing_subscriber::registry()
         .with(tracing_subscriber::fmt::layer().with_writer(io::stderr))
         .with(filter)

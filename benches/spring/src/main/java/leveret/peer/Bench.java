@@ -1,18 +1,18 @@
 package leveret.peer;
 
-import java.io.OutputStream;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.Executors;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicReference;
 
-/** Runs a job: reports on stdout, one JSON event per line, until stdin closes. */
+/** Runs a job: reports on stdout, one JSON event per line. */
 final class Bench {
     private static final long TICK_MS = 100;
 
     private Bench() {}
 
-    static void run(Job job) throws Exception {
+    /** Returns once the container has started. */
+    static void start(Job job) throws Exception {
         if (job.tuning().virtualThreads() && !job.useVirtualThreads()) {
             System.err.println("virtual_threads ignored: it needs Java 21 and work other than cpu");
         }
@@ -21,8 +21,7 @@ final class Bench {
         }
 
         var workload = new Workload(job, finished -> System.out.println(
-                "{\"event\":\"done\",\"done\":" + job.messages()
-                        + ",\"wait_p99_ms\":" + finished.waitP99Ms() + "}"));
+                "{\"event\":\"done\",\"wait_p99_ms\":" + finished.waitP99Ms() + "}"));
         var current = new AtomicReference<BenchContainer>();
         var ticker = Executors.newSingleThreadScheduledExecutor();
         Runnable tick = () -> System.out.println(
@@ -31,12 +30,8 @@ final class Bench {
 
         System.out.println("{\"event\":\"start\"}");
         ticker.scheduleAtFixedRate(tick, TICK_MS, TICK_MS, TimeUnit.MILLISECONDS);
-        try (var container = new BenchContainer(job, workload)) {
-            current.set(container);
-            container.start();
-            System.in.transferTo(OutputStream.nullOutputStream());
-            ticker.shutdown();
-        }
+        current.set(new BenchContainer(job, workload));
+        current.get().start();
     }
 
     /** Gives the JIT a run through the delivery path. */

@@ -15,8 +15,7 @@ record Job(
         int min,
         int max,
         Work work,
-        Tuning tuning,
-        boolean reportGaps) {
+        Tuning tuning) {
 
     Job {
         require(url != null && queue != null && work != null, "url, queue and work are required");
@@ -24,7 +23,7 @@ record Job(
         require(messages > 0, "messages must be positive");
         require(0 < min && min <= max, "min must be from 1 to max");
         if (tuning == null) {
-            tuning = new Tuning(null, null, null, null, false, null, false);
+            tuning = new Tuning(false, null, null, null, false, null, false);
         }
     }
 
@@ -52,7 +51,7 @@ record Job(
 
     /** Whatever is null or false keeps Spring's default. */
     record Tuning(
-            String container,
+            boolean direct,
             Integer consumers,
             Integer prefetch,
             Integer batchSize,
@@ -61,13 +60,7 @@ record Job(
             boolean virtualThreads) {
 
         Tuning {
-            require(container == null || container.equals("simple") || container.equals("direct"),
-                    "tuning.container must be simple or direct");
             require(consumers == null || consumers > 0, "tuning.consumers must be positive");
-        }
-
-        boolean direct() {
-            return "direct".equals(container);
         }
     }
 
@@ -80,10 +73,9 @@ record Job(
 
     /** The same kind of container with one consumer and an empty handler, on the warm-up queue. */
     Job warmup() {
-        var single = new Tuning(tuning.container, 1, tuning.prefetch, tuning.batchSize, false, null,
+        var single = new Tuning(tuning.direct, 1, tuning.prefetch, tuning.batchSize, false, null,
                 useVirtualThreads());
-        return new Job(url, warmupQueue, null, 0, warmupMessages, 1, 1, new Work(Kind.NONE, null),
-                single, false);
+        return new Job(url, warmupQueue, null, 0, warmupMessages, 1, 1, new Work(Kind.NONE, null), single);
     }
 
     int minConsumers() {

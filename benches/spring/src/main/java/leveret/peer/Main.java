@@ -1,25 +1,32 @@
 package leveret.peer;
 
-/** Dispatches on the first argument. */
+import java.io.IOException;
+import java.io.OutputStream;
+
+/** Runs the job in its argument until stdin closes. The crate leveret-workload has the protocol. */
 public final class Main {
     private Main() {}
 
     public static void main(String[] args) {
-        // Exit explicitly: the client's threads would keep a failed run alive.
+        if (args.length != 1) {
+            System.err.println("usage: java -jar peer.jar JOB");
+            System.exit(2);
+        }
+        new Thread(Main::exitWithStdin).start();
         try {
-            System.exit(run(args));
+            Bench.start(Job.parse(args[0]));
         } catch (Exception e) {
             e.printStackTrace();
             System.exit(1);
         }
     }
 
-    private static int run(String[] args) throws Exception {
-        if (args.length == 2 && args[0].equals("bench")) {
-            Bench.run(Job.parse(args[1]));
-            return 0;
+    private static void exitWithStdin() {
+        try {
+            System.in.transferTo(OutputStream.nullOutputStream());
+        } catch (IOException e) {
+            e.printStackTrace();
         }
-        System.err.println("usage: java -jar peer.jar bench <json>");
-        return 2;
+        System.exit(0);
     }
 }

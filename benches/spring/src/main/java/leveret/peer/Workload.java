@@ -14,8 +14,6 @@ import org.springframework.amqp.core.MessageListener;
 
 /** The simulated work and its measurements. */
 final class Workload implements MessageListener {
-    /** A longer pause between handler starts is reported as an outage. */
-    private static final long GAP_US = 300_000;
     /** Longer waits are recorded as this: one hour. */
     private static final long MAX_WAIT_US = 3_600_000_000L;
 
@@ -24,7 +22,6 @@ final class Workload implements MessageListener {
     private final ThreadMXBean threads;
     private final AtomicLong done = new AtomicLong();
     private final AtomicInteger inside = new AtomicInteger();
-    private final AtomicLong lastStartUs = new AtomicLong();
     private final AtomicHistogram waitsUs = new AtomicHistogram(MAX_WAIT_US, 3);
     /** Keeps the JIT from discarding the computation. */
     private volatile long computed;
@@ -53,9 +50,6 @@ final class Workload implements MessageListener {
         long sentUs = body.getLong(8);
         if (sentUs != 0) {
             waitsUs.recordValue(Math.max(0, Math.min(unixUs() - sentUs, MAX_WAIT_US)));
-        }
-        if (job.reportGaps()) {
-            reportGap();
         }
 
         switch (job.work().kind()) {
@@ -89,14 +83,6 @@ final class Workload implements MessageListener {
             }
         }
         computed = state;
-    }
-
-    private void reportGap() {
-        long now = unixUs();
-        long previous = lastStartUs.getAndAccumulate(now, Math::max);
-        if (previous != 0 && now > previous + GAP_US) {
-            System.out.println("{\"event\":\"resumed\",\"at_us\":" + now + "}");
-        }
     }
 
     /** Ends early only on an interrupt, which is how a stopping container ends a slow call. */

@@ -1,0 +1,94 @@
+//! Who takes part.
+
+use std::str::FromStr;
+
+use anyhow::{Context, Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Contender {
+    /// leveret with only the range set.
+    LeveretLapin,
+    LeveretAmqprs,
+    /// leveret on its default client, at a fixed concurrency.
+    LeveretFixed,
+    /// leveret on the in-memory broker, on one thread.
+    LeveretMemory,
+    /// A hand-written loop with one cumulative ack per 64 messages.
+    LapinBatch,
+    AmqprsBatch,
+    /// A hand-written loop that acks each message.
+    LapinEach,
+    AmqprsEach,
+    /// Spring AMQP with only the range set.
+    SpringDefault,
+    /// Spring AMQP with the range set, adding consumers as fast as it can.
+    SpringEager,
+    SpringTuned,
+    ShoveDefault,
+    ShoveTuned,
+}
+
+/// The program that plays a contender.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Program {
+    Harness,
+    Spring,
+    Shove,
+}
+
+impl Contender {
+    pub(crate) const ALL: [Self; 13] = [
+        Self::LeveretLapin,
+        Self::LeveretAmqprs,
+        Self::LeveretFixed,
+        Self::LeveretMemory,
+        Self::LapinBatch,
+        Self::AmqprsBatch,
+        Self::LapinEach,
+        Self::AmqprsEach,
+        Self::SpringDefault,
+        Self::SpringEager,
+        Self::SpringTuned,
+        Self::ShoveDefault,
+        Self::ShoveTuned,
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::LeveretLapin => "leveret-lapin",
+            Self::LeveretAmqprs => "leveret-amqprs",
+            Self::LeveretFixed => "leveret-fixed",
+            Self::LeveretMemory => "leveret-memory",
+            Self::LapinBatch => "lapin-batch",
+            Self::AmqprsBatch => "amqprs-batch",
+            Self::LapinEach => "lapin-each",
+            Self::AmqprsEach => "amqprs-each",
+            Self::SpringDefault => "spring-default",
+            Self::SpringEager => "spring-eager",
+            Self::SpringTuned => "spring-tuned",
+            Self::ShoveDefault => "shove-default",
+            Self::ShoveTuned => "shove-tuned",
+        }
+    }
+
+    pub(crate) fn program(self) -> Program {
+        match self {
+            Self::SpringDefault | Self::SpringEager | Self::SpringTuned => Program::Spring,
+            Self::ShoveDefault | Self::ShoveTuned => Program::Shove,
+            _ => Program::Harness,
+        }
+    }
+
+    /// Whether it is leveret as shipped, which the targets are about.
+    pub(crate) fn is_judged(self) -> bool {
+        matches!(self, Self::LeveretLapin | Self::LeveretAmqprs | Self::LeveretMemory)
+    }
+}
+
+impl FromStr for Contender {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Self::ALL.into_iter().find(|known| known.name() == name).context("no such contender")
+    }
+}

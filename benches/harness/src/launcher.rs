@@ -1,0 +1,57 @@
+//! Builds the peers, and knows how to start each contender.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, io};
+
+use anyhow::{Context, Result, ensure};
+use leveret_workload::Job;
+
+use crate::contender::{Contender, Program};
+
+/// Why the program cannot be built on this machine, if so.
+pub(crate) fn obstacle(program: Program) -> Option<&'static str> {
+    (program == Program::Spring && leveret_rig::find_program("mvn").is_none())
+        .then_some("Spring AMQP needs Maven and a JDK of 17 or later")
+}
+
+pub(crate) fn build(program: Program) -> Result<()> {
+    let mut command = match program {
+        Program::Harness => return Ok(()),
+        Program::Spring => tool("mvn", "--batch-mode --quiet package", "spring"),
+        Program::Shove => tool(env!("CARGO"), "build --release --target-dir target", "shove"),
+    };
+    eprintln!("building the {program:?} contender");
+    let status = command.stdout(io::stderr()).status();
+    let built = status.with_context(|| format!("cannot run {command:?}"))?.success();
+    ensure!(built, "{command:?} failed; use --contenders to leave that contender out");
+    Ok(())
+}
+
+pub(crate) fn command(contender: Contender, job: &Job) -> Result<Command> {
+    let mut command;
+    match contender.program() {
+        Program::Harness => {
+            command = Command::new(env::current_exe()?);
+            command.args(["--contend", contender.name()]);
+        }
+        Program::Spring => {
+            let home = env::var_os("JAVA_HOME").map(PathBuf::from);
+            command = Command::new(home.map_or("java".into(), |home| home.join("bin/java")));
+            command.arg("-jar").arg(folder("spring").join("target/peer.jar"));
+        }
+        Program::Shove => command = Command::new(folder("shove").join("target/release/shove-peer")),
+    }
+    command.arg(serde_json::to_string(job)?);
+    Ok(command)
+}
+
+fn tool(program: &str, args: &str, peer: &str) -> Command {
+    let mut command = Command::new(program);
+    command.args(args.split(' ')).current_dir(folder(peer));
+    command
+}
+
+fn folder(peer: &str) -> PathBuf {
+    crate::workspace().join("benches").join(peer)
+}

@@ -1,0 +1,64 @@
+//! The scenarios: the load, who takes part, and what leveret must reach.
+//!
+//! Run counts, cut-offs and optional entries keep the whole table to about twenty minutes on two
+//! cores. A peer that a target compares by time gets long enough to settle that target.
+
+mod entries;
+mod scaling;
+mod transport;
+
+use std::time::Duration;
+
+use leveret_workload::Work;
+
+use crate::measure::Metric;
+use crate::scenario::{Queue, Scenario, Spread, Tasks};
+
+pub(crate) fn scenarios() -> Vec<Scenario> {
+    vec![
+        transport::drain(),
+        transport::drain_quorum(),
+        transport::drain_deep(),
+        transport::memory(),
+        transport::far(),
+        scaling::burst(),
+        scaling::uneven(),
+        scaling::long(),
+        scaling::wide(),
+        scaling::skew(),
+        scaling::knee(),
+        scaling::moving_knee(),
+        scaling::cpu(),
+        scaling::settle(),
+        transport::recover_cut(),
+        transport::recover_restart(),
+    ]
+}
+
+#[cfg(test)]
+pub(crate) fn named(name: &str) -> Scenario {
+    scenarios().into_iter().find(|scenario| scenario.name == name).unwrap()
+}
+
+/// What a scenario has unless it says otherwise.
+fn scenario(name: &'static str, about: &'static str) -> Scenario {
+    Scenario {
+        name,
+        about,
+        queue: Queue::Classic,
+        round_trip: Duration::ZERO,
+        range: 1..=1,
+        work: Work::None,
+        backlog: tasks(0, 0.0),
+        fault: None,
+        stream: None,
+        decisive: Metric::Rate,
+        chart: false,
+        entries: Vec::new(),
+        targets: Vec::new(),
+    }
+}
+
+fn tasks(count: u64, milliseconds: f64) -> Tasks {
+    Tasks { count, cost: Duration::from_secs_f64(milliseconds / 1000.0), spread: Spread::Even }
+}

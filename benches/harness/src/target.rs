@@ -1,0 +1,222 @@
+//! What leveret must reach, and whether it did.
+
+use std::time::Duration;
+
+use crate::contender::Contender;
+use crate::measure::{Metric, Outcome, Summary};
+use crate::report::number;
+use crate::scenario::TIMER_ROUNDING;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Target {
+    metric: Metric,
+    at_least: bool,
+    limit: f64,
+    scale: Scale,
+    subject: Subject,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Scale {
+    Absolute,
+    Times(Reference),
+    Above(Reference),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Reference {
+    Peer(Contender),
+    /// Whichever of the two uses the same client as the subject.
+    SameClient {
+        lapin: Contender,
+        amqprs: Contender,
+    },
+    /// The subject itself, in a scenario that ran before.
+    Earlier(&'static str),
+    /// The best possible with exact timers, which no tokio program can quite reach.
+    Ideal,
+    /// The best possible with tokio's timer.
+    RoundedIdeal,
+}
+
+/// On which of its clients leveret must reach a target.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Subject {
+    Each,
+    Faster,
+    Slower,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Verdict {
+    Met,
+    Missed,
+    /// The reference was cut off too soon to tell.
+    Unknown,
+}
+
+#[derive(Debug)]
+pub(crate) struct Judgement {
+    pub(crate) verdict: Verdict,
+    pub(crate) text: String,
+}
+
+/// A reference's figure, whether it was cut off, and its name.
+type Yardstick = (f64, bool, &'static str);
+
+impl Target {
+    pub(crate) fn at_least(metric: Metric, limit: f64) -> Self {
+        Self { metric, at_least: true, limit, scale: Scale::Absolute, subject: Subject::Each }
+    }
+
+    pub(crate) fn at_most(metric: Metric, limit: f64) -> Self {
+        Self { at_least: false, ..Self::at_least(metric, limit) }
+    }
+
+    /// Makes the limit a multiple of the reference.
+    pub(crate) fn times(self, reference: Reference) -> Self {
+        Self { scale: Scale::Times(reference), ..self }
+    }
+
+    /// Makes the limit a margin over the reference.
+    pub(crate) fn above(self, reference: Reference) -> Self {
+        Self { scale: Scale::Above(reference), ..self }
+    }
+
+    pub(crate) fn on(self, subject: Subject) -> Self {
+        Self { subject, ..self }
+    }
+
+    /// Judges each subject for which the figures are there.
+    pub(crate) fn judge(self, outcome: &Outcome, earlier: &[Outcome]) -> Vec<Judgement> {
+        let mut subjects: Vec<_> =
+            outcome.summaries.iter().filter(|summary| summary.contender.is_judged()).collect();
+        let rate = |summary: &Summary| summary.median(Metric::Rate).unwrap_or(0.0);
+        let faster_first = |a: &&Summary, b: &&Summary| rate(b).total_cmp(&rate(a));
+        match self.subject {
+            Subject::Each => {}
+            Subject::Faster => subjects = Vec::from_iter(subjects.into_iter().min_by(faster_first)),
+            Subject::Slower => subjects = Vec::from_iter(subjects.into_iter().max_by(faster_first)),
+        }
+        subjects.into_iter().filter_map(|it| self.judge_one(it, outcome, earlier)).collect()
+    }
+
+    fn judge_one(
+        self,
+        subject: &Summary,
+        outcome: &Outcome,
+        earlier: &[Outcome],
+    ) -> Option<Judgement> {
+        let own = subject.median(self.metric)?;
+        let yardstick = |reference| self.yardstick(reference, subject.contender, outcome, earlier);
+        let (value, cut_off, unit) = match self.scale {
+            Scale::Absolute => (own, false, String::new()),
+            Scale::Times(reference) => {
+                let (other, cut_off, name) = yardstick(reference)?;
+                (own / other, cut_off, format!(" x {name}"))
+            }
+            Scale::Above(reference) => {
+                let (other, cut_off, name) = yardstick(reference)?;
+                (own - other, cut_off, format!(" above {name}"))
+            }
+        };
+
+        let bounded = cut_off && self.metric.is_time();
+        let within = if self.at_least { value >= self.limit } else { value <= self.limit };
+        let verdict = match within {
+            _ if subject.is_cut_off() => Verdict::Missed,
+            true => Verdict::Met,
+            false if bounded => Verdict::Unknown,
+            false => Verdict::Missed,
+        };
+        let text = format!(
+            "{} {} is {}{}{unit}{} (target: at {} {})",
+            subject.contender.name(),
+            self.metric.name(),
+            if bounded { "less than " } else { "" },
+            number(value),
+            if cut_off && !bounded { " so far" } else { "" },
+            if self.at_least { "least" } else { "most" },
+            self.limit,
+        );
+        Some(Judgement { verdict, text })
+    }
+
+    fn yardstick(
+        self,
+        reference: Reference,
+        subject: Contender,
+        outcome: &Outcome,
+        earlier: &[Outcome],
+    ) -> Option<Yardstick> {
+        let measured = |outcome: &Outcome, contender, name| {
+            let summary = outcome.of(contender)?;
+            Some((summary.median(self.metric)?, summary.is_cut_off(), name))
+        };
+        let peer = |peer: Contender| measured(outcome, peer, peer.name());
+        let ideal = |rounding, name| {
+            let seconds = outcome.scenario.ideal_seconds(rounding)?;
+            let rate = outcome.scenario.messages() as f64 / seconds;
+            Some((if self.metric == Metric::Rate { rate } else { seconds }, false, name))
+        };
+        match reference {
+            Reference::Peer(contender) => peer(contender),
+            Reference::SameClient { lapin, amqprs } => {
+                peer(if subject == Contender::LeveretLapin { lapin } else { amqprs })
+            }
+            Reference::Earlier(name) => {
+                measured(earlier.iter().find(|it| it.scenario.name == name)?, subject, name)
+            }
+            Reference::Ideal => ideal(Duration::ZERO, "the ideal"),
+            Reference::RoundedIdeal => ideal(TIMER_ROUNDING, "the ideal with tokio's timer"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Verdict::{Met, Missed, Unknown};
+    use super::*;
+    use crate::contender::Contender::{LeveretAmqprs, LeveretLapin, SpringDefault};
+    use crate::measure::tests::trace;
+    use crate::table::named;
+
+    /// The verdicts when lapin takes 7 s, amqprs 8 s, and Spring as given.
+    fn verdicts(target: Target, spring_seconds: u64, spring_finished: bool) -> Vec<Verdict> {
+        let scenario = named("burst");
+        let runs = [
+            (LeveretLapin, 7, true),
+            (LeveretAmqprs, 8, true),
+            (SpringDefault, spring_seconds, spring_finished),
+        ];
+        let summaries = runs.map(|(contender, seconds, finished)| {
+            Summary::new(
+                &scenario,
+                &contender.into(),
+                vec![trace(finished, &[(seconds, 20_000, 1)])],
+            )
+        });
+        let judgements = target.judge(&Outcome::new(scenario, summaries.into()), &[]);
+        judgements.iter().map(|judgement| judgement.verdict).collect()
+    }
+
+    #[test]
+    fn a_cut_off_peer_can_prove_a_time_met_but_not_missed() {
+        let target = Target::at_most(Metric::Seconds, 0.1).times(Reference::Peer(SpringDefault));
+        assert_eq!(verdicts(target, 75, true), [Met, Missed]);
+        assert_eq!(verdicts(target, 75, false), [Met, Unknown]);
+    }
+
+    #[test]
+    fn a_target_can_single_out_a_client() {
+        let target = Target::at_most(Metric::Seconds, 1.15).times(Reference::Ideal);
+        assert_eq!(verdicts(target.on(Subject::Faster), 75, true), [Met]);
+        assert_eq!(verdicts(target.on(Subject::Slower), 75, true), [Missed]);
+    }
+
+    #[test]
+    fn a_target_whose_peer_did_not_run_is_not_judged() {
+        let peer = Reference::Peer(Contender::SpringTuned);
+        assert_eq!(verdicts(Target::at_least(Metric::Rate, 1.0).times(peer), 75, true), []);
+    }
+}

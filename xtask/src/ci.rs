@@ -1,0 +1,94 @@
+//! Every check that a change must pass, the quickest first.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use leveret_rig::{Node, Plugin, VERSION_VARIABLE, find_program};
+use serde_json::Value;
+
+use crate::cargo;
+
+/// The crates that speak to a broker. Only backends may depend on them.
+const CLIENTS: [&str; 4] = ["amq-protocol", "amqprs", "lapin", "rabbitmq-stream-client"];
+
+pub(crate) fn run(rabbitmq: Option<&str>) -> Result<()> {
+    let mut node = Node::builder();
+    if let Some(version) = rabbitmq {
+        node = node.version(version.parse()?);
+    }
+
+    step("format", format)?;
+    step("tidy", tidy)?;
+    step("clippy", || clippy("--workspace --all-targets --all-features"))?;
+    step("features", feature_matrix)?;
+    step("docs", docs)?;
+    step("tests", || {
+        let node = node.plugin(Plugin::Management).plugin(Plugin::Sharding).plugin(Plugin::Stream);
+        tests(&node.start()?, rabbitmq)
+    })
+}
+
+fn step(name: &str, check: impl FnOnce() -> Result<()>) -> Result<()> {
+    eprintln!("== {name}");
+    let start = Instant::now();
+    check().context(name.to_owned())?;
+    eprintln!("== {name}: passed in {} s", start.elapsed().as_secs());
+    Ok(())
+}
+
+fn format() -> Result<()> {
+    cargo::run(&mut cargo::command("fmt --all --check"))?;
+    cargo::run(&mut cargo::command("fmt --check --manifest-path benches/shove/Cargo.toml"))
+}
+
+fn tidy() -> Result<()> {
+    let tree = "tree --locked --package leveret-core --all-features --prefix none";
+    let tree = cargo::read(&mut cargo::command(tree))?;
+    for name in tree.lines().filter_map(|line| line.split(' ').next()) {
+        ensure!(!CLIENTS.contains(&name), "leveret-core depends on {name}; only a backend may");
+    }
+    Ok(())
+}
+
+fn clippy(selection: &str) -> Result<()> {
+    cargo::run(&mut cargo::command(&format!("clippy --locked {selection} -- --deny warnings")))
+}
+
+/// Checks the facade with no feature and with each one alone. Clippy has seen all together.
+fn feature_matrix() -> Result<()> {
+    let metadata = cargo::read(&mut cargo::command("metadata --no-deps --format-version 1"))?;
+    let metadata: Value = serde_json::from_str(&metadata)?;
+    let features = metadata["packages"]
+        .as_array()
+        .and_then(|packages| packages.iter().find(|package| package["name"] == "leveret"))
+        .and_then(|facade| facade["features"].as_object())
+        .context("the workspace has no package named leveret")?;
+
+    let features = features.keys().map(String::as_str).filter(|&name| name != "default");
+    [""].into_iter().chain(features).try_for_each(|feature| {
+        eprintln!("leveret with [{feature}]");
+        clippy(&format!("--package leveret --no-default-features --features={feature}"))
+    })
+}
+
+fn docs() -> Result<()> {
+    let mut doc = cargo::command("doc --locked --workspace --all-features --no-deps");
+    cargo::run(doc.env("RUSTDOCFLAGS", "--deny warnings"))
+}
+
+/// The benchmark's smoke run is one of the tests, so that everything is compiled only once.
+fn tests(node: &Node, rabbitmq: Option<&str>) -> Result<()> {
+    let mut test = cargo::command("test --locked --workspace --all-features --no-fail-fast");
+    test.args(["--", "--include-ignored"])
+        .env("LEVERET_TEST_URL", node.url())
+        .env("LEVERET_TEST_MANAGEMENT_URL", node.management_url())
+        .env("LEVERET_TEST_STREAM_ADDRESS", node.stream_address().to_string());
+    if let Some(version) = rabbitmq {
+        test.env(VERSION_VARIABLE, version); // For the tests that start a node of their own.
+    }
+    if find_program("mvn").is_none() {
+        eprintln!("Maven is not installed: skipping the tests that run Spring AMQP");
+        test.args(["--skip", "with_java"]);
+    }
+    cargo::run(&mut test)
+}

@@ -1,0 +1,42 @@
+//! The project's chores, behind `cargo xtask`.
+
+mod cargo;
+mod ci;
+
+use std::env;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+const USAGE: &str = "\
+usage: cargo xtask ci [--rabbitmq 3.10|4.2]     run every check and test, on a private RabbitMQ
+       cargo xtask bench [SCENARIO...] [--json]  compare leveret with its peers; see --help";
+
+fn main() -> ExitCode {
+    let args: Vec<String> = env::args().skip(1).collect();
+    match dispatch(&args.iter().map(String::as_str).collect::<Vec<_>>()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch(args: &[&str]) -> Result<()> {
+    match args {
+        ["ci"] => ci::run(None),
+        ["ci", "--rabbitmq", version] => ci::run(Some(version)),
+        ["bench", args @ ..] => {
+            // A smoke run measures nothing, so it need not wait for an optimised build.
+            let profile = if args.contains(&"--smoke") { "dev" } else { "release" };
+            let mut bench = cargo::command("run --package leveret-bench --profile");
+            cargo::run(bench.args([profile, "--"]).args(args))
+        }
+        ["help" | "--help" | "-h"] => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        _ => bail!(USAGE),
+    }
+}
