@@ -44,7 +44,7 @@ pub(crate) struct Link {
     /// Tells the channels to close.
     pub(crate) closing: CancellationToken,
     /// amqprs's reader has exited.
-    gone: CancellationToken,
+    pub(crate) gone: CancellationToken,
     /// Channel ids that are free. Running out would panic amqprs's reader.
     free_ids: Semaphore,
     /// Channel ids that have not leaked.
@@ -77,10 +77,6 @@ impl Link {
         self.end(error::connection_lost());
         self.gone.cancel();
         self.closing.cancel();
-    }
-
-    pub(crate) fn is_gone(&self) -> bool {
-        self.gone.is_cancelled()
     }
 
     pub(crate) fn leak_id(&self) {
@@ -188,7 +184,7 @@ async fn close(
     link.closing.cancel();
     channels.close();
     let flushed = timeout(CLOSE_GRACE, channels.wait()).await;
-    if link.is_gone() {
+    if link.gone.is_cancelled() {
         // After a panic in amqprs's reader, only dropping the client still sends a close.
         return Err(error::connection_lost());
     }

@@ -29,15 +29,15 @@ pub(crate) enum Job {
 
 /// What a channel's handle, task, callbacks and subscriptions share.
 pub(crate) struct Driver {
-    link: Arc<Link>,
+    pub(crate) link: Arc<Link>,
     gate: Mutex<Gate>,
     jobs: mpsc::UnboundedSender<Job>,
     /// Tells the task to finish its jobs and close.
     closing: CancellationToken,
     /// Nothing more may be sent. Cancelled only under the gate's lock.
     severed: CancellationToken,
-    /// amqprs's task for this channel has exited.
-    exited: CancellationToken,
+    /// No reply will come, and the cause is known.
+    silent: CancellationToken,
     pub(crate) confirms: Mutex<Confirms>,
     pub(crate) consumers: Consumers,
 }
@@ -62,7 +62,7 @@ impl Driver {
             jobs,
             closing: link.closing.child_token(),
             severed: CancellationToken::new(),
-            exited: CancellationToken::new(),
+            silent: CancellationToken::new(),
             confirms: Mutex::default(),
             consumers: Consumers::default(),
             link,
@@ -137,18 +137,23 @@ impl Driver {
     pub(crate) fn refused(&self, cause: BackendError) {
         self.link.leak_id();
         self.sever(cause);
+        self.expect_no_replies();
     }
 
-    /// amqprs's task for this channel has exited, so no reply will come.
+    /// amqprs's task for this channel has exited.
     pub(crate) fn dispatcher_exited(&self) {
         // A send can wait for ever on a lost connection. On a live one, our own close may still
         // have to hand the id back.
         match self.link.cause() {
-            Some(cause) if self.link.is_gone() => self.sever(cause.clone()),
+            Some(cause) if self.link.gone.is_cancelled() => self.sever(cause.clone()),
             _ => drop(self.start_close()),
         }
+        self.expect_no_replies();
+    }
+
+    fn expect_no_replies(&self) {
         *self.confirms.lock() = Confirms::default();
-        self.exited.cancel();
+        self.silent.cancel();
     }
 
     fn sever(&self, cause: BackendError) {
@@ -177,7 +182,7 @@ impl Driver {
             return Ok(output);
         }
         // amqprs's error says nothing of the cause. Its callbacks do, but may come a little later.
-        self.exited.cancelled().await;
+        self.silent.cancelled().await;
         Err(self.cause())
     }
 

@@ -10,6 +10,10 @@
 //!   receives it. Such a header value is published as a byte array.
 //! - It never reuses the id of a channel that the broker closed, so each one lowers
 //!   [`Connection::channel_limit`].
+//! - When the broker closes a channel that is consuming, its subscriptions end half a second
+//!   later. A delivery that is still under way by then ends the connection.
+//! - A connection that ends while its socket is full keeps the socket and one task until the
+//!   broker reads again or TCP gives up.
 
 // amqprs panics, or ends the connection, if a call is dropped midway or a frame follows a
 // channel's close. So a task owns each connection and each channel, and runs every call to its

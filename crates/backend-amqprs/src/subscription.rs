@@ -27,6 +27,10 @@ impl Consumers {
         self.0.lock().entry(tag.into()).or_default().clone()
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
     pub(crate) fn cancelled(&self, tag: &str, reason: End) {
         if let Some(cancel) = self.0.lock().remove(tag) {
             let _ = cancel.set(reason);

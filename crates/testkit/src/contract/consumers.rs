@@ -1,5 +1,6 @@
 //! How subscriptions begin, share a queue and end.
 
+use futures_util::future::join_all;
 use leveret_core::amqp::Queue;
 use leveret_core::backend::{End, ErrorKind, Settlement, Subscribe};
 
@@ -82,6 +83,25 @@ pub async fn a_refused_subscription_ends_the_others(fixture: &Fixture<'_>) {
     let words = ["404", &missing.queue];
     assert_refused(start(&*channel, &missing).await, ErrorKind::NotFound, &words);
     assert_refused::<()>(Err(reader.closed().await), ErrorKind::NotFound, &words);
+}
+
+/// RabbitMQ sends the deliveries that were under way behind its close of a channel. The connection
+/// goes on.
+pub async fn deliveries_behind_a_refusal_are_harmless(fixture: &Fixture<'_>) {
+    let queue = fixture.queue(1000).await;
+    join_all((0..40).map(async |_| {
+        let channel = fixture.channel().await;
+        set_prefetch(&*channel, 25).await;
+        let mut reader = subscribe(&*channel, &queue, "consumer").await;
+        // Each of these makes room for another delivery.
+        for delivery in reader.take(20).await {
+            settle(&*channel, Settlement::Requeue(delivery.tag()));
+        }
+        settle(&*channel, Settlement::Ack(u64::MAX));
+        assert_eq!(reader.closed().await.kind(), ErrorKind::PreconditionFailed);
+    }))
+    .await;
+    fixture.expect_ready(&queue, 1000).await;
 }
 
 /// An exclusive consumer and any other refuse each other with 403, whichever came first.

@@ -102,6 +102,7 @@ macro_rules! backend_contract {
             close_ends_subscriptions
             a_second_subscription_takes_over_in_order
             a_refused_subscription_ends_the_others
+            deliveries_behind_a_refusal_are_harmless
             an_exclusive_consumer_is_alone
             a_standby_consumer_waits_its_turn
             a_queue_reports_its_counts
