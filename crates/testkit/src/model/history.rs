@@ -76,12 +76,14 @@ impl History {
         Some(&mut self.trails[index(message.trail?)])
     }
 
+    #[inline]
     pub(super) fn delivered(&mut self, message: &Message) {
         if let Some(trail) = self.trail(message) {
             trail.deliveries += 1;
         }
     }
 
+    #[inline]
     pub(super) fn acked(&mut self, message: &Message, copied: Option<Box<Copied>>) {
         match copied.map(|copied| *copied) {
             None => self.end(message, Fate::Acked),
@@ -91,6 +93,7 @@ impl History {
     }
 
     /// A lost ack can leave a delayed copy beside its original. The first to end decides.
+    #[inline]
     pub(super) fn end(&mut self, message: &Message, fate: Fate) {
         if let Some(trail) = self.trail(message) {
             trail.fate.get_or_insert(fate);

@@ -87,6 +87,7 @@ impl Ready {
         self.len
     }
 
+    #[inline]
     pub(super) fn insert(&mut self, mut message: Message, place: &Place) {
         self.len += 1;
         self.bytes += message.content.body.len();
@@ -102,6 +103,7 @@ impl Ready {
         }
     }
 
+    #[inline]
     pub(super) fn head(&self) -> Option<&Message> {
         self.lanes.iter().find_map(|lane| match lane.returned.first_key_value() {
             Some((_, message)) => Some(message),
@@ -109,6 +111,7 @@ impl Ready {
         })
     }
 
+    #[inline]
     pub(super) fn pop(&mut self) -> Option<Message> {
         let message = self.lanes.iter_mut().find_map(|lane| match lane.returned.is_empty() {
             true => lane.fresh.pop_front(),

@@ -22,6 +22,7 @@ impl<T> Window<T> {
     }
 
     /// Adds a tag above all the others.
+    #[inline]
     pub(super) fn push(&mut self, tag: u64, item: T) {
         self.slots.push_back((tag, Some(item)));
         self.len += 1;
@@ -42,6 +43,7 @@ impl<T> Window<T> {
     }
 
     /// Takes the first item, if its tag is at most `last`.
+    #[inline]
     pub(super) fn pop_up_to(&mut self, last: u64) -> Option<T> {
         self.slots.front().filter(|(tag, _)| *tag <= last)?;
         let (_, item) = self.slots.pop_front()?;
@@ -64,6 +66,7 @@ impl<T> Window<T> {
         Some(&mut self.slots[index].1)
     }
 
+    #[inline]
     fn trim(&mut self) {
         while self.slots.front().is_some_and(|(_, item)| item.is_none()) {
             self.slots.pop_front();

@@ -1,5 +1,6 @@
 //! What the contract suite cannot reach: faults, versions, time and fates.
 
+mod chaos;
 mod fates;
 mod faults;
 mod queues;
@@ -38,8 +39,8 @@ fn dying_into(queue: Queue, to: &str) -> Queue {
 }
 
 /// A message for the queue `q`.
-fn message(body: impl ToString) -> Publication {
-    Publication::to_queue("q").body(body.to_string())
+fn message(body: impl Into<String>) -> Publication {
+    Publication::to_queue("q").body(body.into())
 }
 
 /// Publishes one message to `q` for each letter.
