@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 /// Prepares a cargo command from arguments separated by spaces.
 pub(crate) fn command(args: &str) -> Command {
-    let mut command = Command::new(env!("CARGO"));
+    let mut command = leveret_rig::cargo();
     command.args(args.split(' ')).current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
     command
 }

@@ -18,13 +18,14 @@ pub(crate) fn obstacle(program: Program) -> Option<&'static str> {
 pub(crate) fn build(program: Program) -> Result<()> {
     let mut command = match program {
         Program::Harness => return Ok(()),
-        Program::Spring => tool("mvn", "--batch-mode --quiet package", "spring"),
-        Program::Shove => tool(env!("CARGO"), "build --release --target-dir target", "shove"),
+        Program::Spring => tool(Command::new("mvn"), "--batch-mode --quiet package", "spring"),
+        Program::Shove => {
+            tool(leveret_rig::cargo(), "build --release --target-dir target", "shove")
+        }
     };
     eprintln!("building the {program:?} contender");
-    let status = command.stdout(io::stderr()).status();
-    let built = status.with_context(|| format!("cannot run {command:?}"))?.success();
-    ensure!(built, "{command:?} failed; use --contenders to leave that contender out");
+    let status = command.stdout(io::stderr()).status().context("cannot start the build")?;
+    ensure!(status.success(), "the build failed; use --contenders to leave {program:?} out");
     Ok(())
 }
 
@@ -46,8 +47,7 @@ pub(crate) fn command(contender: Contender, job: &Job) -> Result<Command> {
     Ok(command)
 }
 
-fn tool(program: &str, args: &str, peer: &str) -> Command {
-    let mut command = Command::new(program);
+fn tool(mut command: Command, args: &str, peer: &str) -> Command {
     command.args(args.split(' ')).current_dir(folder(peer));
     command
 }

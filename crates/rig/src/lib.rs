@@ -24,7 +24,7 @@ mod sandbox;
 use std::net::SocketAddr;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{env, io, thread};
 
 pub use install::{VERSION_VARIABLE, Version, find_program};
 pub use node::{Node, NodeBuilder, Plugin};
@@ -32,6 +32,22 @@ pub use proxy::Proxy;
 
 /// Long enough for a node to boot on a heavily loaded machine.
 const PATIENCE: Duration = Duration::from_secs(180);
+
+/// Prepares to run cargo from a program that cargo itself started.
+pub fn cargo() -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    // Some build scripts watch these, and would rerun for each different caller.
+    remove_variables(&mut command, &["CARGO_MANIFEST_", "CARGO_PKG_"]);
+    command
+}
+
+fn remove_variables(command: &mut Command, prefixes: &[&str]) {
+    for (name, _) in env::vars_os() {
+        if prefixes.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
+            command.env_remove(name);
+        }
+    }
+}
 
 fn amqp_url(address: SocketAddr) -> String {
     format!("amqp://guest:guest@{address}/%2f")

@@ -126,11 +126,7 @@ impl Sandbox {
     /// Prepares to run a program that sees nothing of any other RabbitMQ on this machine.
     pub(crate) fn command(&self, program: &str) -> io::Result<Command> {
         let mut command = self.installation.command(program)?;
-        for (name, _) in env::vars_os() {
-            if name.as_encoded_bytes().starts_with(b"RABBITMQ_") {
-                command.env_remove(name);
-            }
-        }
+        crate::remove_variables(&mut command, &["RABBITMQ_"]);
         command
             .current_dir(&self.folder)
             .env("HOME", &self.folder) // Erlang keeps its cookie there.
