@@ -33,14 +33,28 @@ pub enum Error {
     /// A queue to consume does not exist.
     #[error("queue {0:?} does not exist; create it, or have the container declare it")]
     MissingQueue(String),
+    /// A queue to consume has an exclusive consumer, or any if we asked to be that.
+    #[error("queue {0:?} is in exclusive use; it will be consumed once it is free")]
+    QueueInUse(String),
+    /// A queue or an exchange exists, and differs from its declaration.
+    #[error("{what} exists with other settings: {cause}; change the declaration, or delete it")]
+    Mismatch {
+        /// What was declared.
+        what: String,
+        /// The broker's answer, which names the first difference.
+        cause: BackendError,
+    },
+    /// A handler stopped the container, by a fatal failure or under the panic policy.
+    #[error("a fatal failure stopped the container: {0}")]
+    Fatal(String),
     /// The queue for failed messages could not be declared.
     #[error(
-        "cannot declare the parking queue {queue:?}: {cause}; grant the right to, name an \
+        "cannot declare {queue:?}, the queue for failed messages: {cause}; grant the right to, name an \
          existing queue with `OnFailure::ParkIn`, or choose `OnFailure::Reject` and give the \
          consumed queue a dead-letter exchange"
     )]
     Parking {
-        /// The parking queue.
+        /// The parking or delay queue.
         queue: String,
         /// The broker's answer.
         cause: BackendError,
@@ -65,8 +79,11 @@ impl Error {
     /// What went wrong at the broker, if anything did.
     pub fn kind(&self) -> Option<ErrorKind> {
         match self {
-            Self::Broker { cause, .. } | Self::Parking { cause, .. } => Some(cause.kind()),
+            Self::Broker { cause, .. }
+            | Self::Parking { cause, .. }
+            | Self::Mismatch { cause, .. } => Some(cause.kind()),
             Self::MissingQueue(_) => Some(ErrorKind::NotFound),
+            Self::QueueInUse(_) => Some(ErrorKind::AccessRefused),
             _ => None,
         }
     }

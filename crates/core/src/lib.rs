@@ -8,22 +8,32 @@ pub mod backend;
 mod broker;
 mod consumer;
 mod container;
+mod copies;
 mod error;
 pub mod handler;
 mod message;
 mod policy;
+mod registry;
 pub mod scaler;
+mod settings;
 #[cfg(test)]
 mod simulation;
+pub mod transform;
 
+/// The attribute that an implementation of one of leveret's async traits needs.
+pub use async_trait::async_trait;
 pub use broker::Broker;
 pub use consumer::{Ack, AckMode, BlockingQueueConsumer};
-pub use container::{
-    Concurrency, Condition, Container, ContainerBuilder, Event, Health, HealthState, Layout,
-    Prefetch, Status,
-};
+pub use container::{Condition, Container, ContainerBuilder, Event, Health, HealthState, Status};
 pub use error::{Error, Result};
 #[doc(inline)]
-pub use handler::{Failure, FailureKind, Json, Outcome, State, blocking, ok};
+pub use handler::{
+    Batch, Cancellation, Failure, FailureKind, Json, Outbox, Outcome, Reply, State, Transaction,
+    blocking, ok,
+};
 pub use message::Message;
-pub use policy::retry::{OnFailure, Retry};
+pub use registry::{Registration, Registry};
+pub use settings::{
+    Backoff, Batching, Concurrency, Consume, CrashGuard, Layout, OnFailure, OnPanic, Prefetch,
+    Recovery, Retry, Severity, Shutdown,
+};

@@ -8,6 +8,7 @@ mod value;
 pub use properties::Properties;
 pub use publication::Publication;
 pub use topology::{Binding, Declaration, Exchange, Queue, QueueInfo};
+pub(crate) use value::check as check_table;
 pub use value::{Table, Value};
 
 /// The protocol's limit on names, routing keys and text properties, in bytes.

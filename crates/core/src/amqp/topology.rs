@@ -15,6 +15,8 @@ pub struct Queue {
     pub exclusive: bool,
     /// Whether it ends with its last consumer.
     pub auto_delete: bool,
+    /// Whether [`name`](Self::name) is only a label. See [`Queue::broker_named`].
+    pub(crate) is_label: bool,
     /// Its `x-` arguments.
     pub arguments: Table,
 }
@@ -27,6 +29,7 @@ impl Queue {
             durable: true,
             exclusive: false,
             auto_delete: false,
+            is_label: false,
             arguments: Table::new(),
         }
     }
@@ -39,6 +42,13 @@ impl Queue {
     /// A queue that belongs to one connection and ends with it.
     pub fn exclusive(name: impl Into<String>) -> Self {
         Self { durable: false, exclusive: true, ..Self::durable(name) }
+    }
+
+    /// For a container: an exclusive queue that the broker names, anew after each reconnect.
+    /// `label` stands for it in bindings and everywhere else, and
+    /// [`Container::queue_name`](crate::Container::queue_name) gives its name.
+    pub fn broker_named(label: impl Into<String>) -> Self {
+        Self { is_label: true, ..Self::exclusive(label) }
     }
 
     /// Makes the queue end with its last consumer.

@@ -72,6 +72,11 @@ impl BackendError {
         self
     }
 
+    /// Whether a delivery passed the broker's ack timeout. Only the text says so.
+    pub(crate) fn is_ack_timeout(&self) -> bool {
+        self.kind == ErrorKind::PreconditionFailed && self.text.contains("timed out")
+    }
+
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind

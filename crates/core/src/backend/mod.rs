@@ -164,6 +164,12 @@ pub trait Delivery: Send + Sync + 'static {
 
     /// All headers.
     fn headers(&self) -> Table;
+
+    /// Why the message could not be read whole, if it could not. A container then gives up on it
+    /// with this reason, without calling the handler.
+    fn defect(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// The fields of `basic.consume`.

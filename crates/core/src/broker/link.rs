@@ -67,7 +67,18 @@ impl Link {
     where
         F: Future<Output = Result<T>>,
     {
-        within(CALL_TIMEOUT, async {
+        self.call_within(CALL_TIMEOUT, call).await
+    }
+
+    pub(super) async fn call_within<'a, T, F>(
+        &'a self,
+        limit: Duration,
+        call: impl FnOnce(&'a dyn Channel) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        within(limit, async {
             let mut in_call = self.in_call.lock().await;
             if std::mem::replace(&mut *in_call, true) {
                 return Err(BackendError::new(ErrorKind::Channel, "an earlier call was abandoned"));
@@ -94,7 +105,10 @@ impl Link {
                 (bound.map(|()| None), "a binding to", &binding.queue)
             }
         };
-        result.map_err(|cause| Error::broker(format!("declare {kind} {name:?}"), cause))
+        result.map_err(|cause| match cause.to_string().contains("inequivalent arg") {
+            true => Error::Mismatch { what: format!("{kind} {name:?}"), cause },
+            false => Error::broker(format!("declare {kind} {name:?}"), cause),
+        })
     }
 
     pub(crate) fn settle(&self, settlement: Settlement) -> Result<()> {

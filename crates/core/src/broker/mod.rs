@@ -6,6 +6,7 @@ mod publisher;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use connections::{Connections, Dialer};
 pub(crate) use link::Link;
@@ -35,12 +36,20 @@ impl Broker {
         if endpoints.is_empty() {
             return Err(Error::setting("url", "the list is empty; give at least one"));
         }
-        let dialer = Arc::new(Dialer::new(backend, endpoints));
-        Ok(Self(Arc::new(Inner {
+        Ok(Self::with_dialer(Arc::new(Dialer::new(backend, endpoints))))
+    }
+
+    /// The same broker, on connections that nobody else shares.
+    pub(crate) fn apart(&self) -> Self {
+        Self::with_dialer(self.0.dialer.clone())
+    }
+
+    fn with_dialer(dialer: Arc<Dialer>) -> Self {
+        Self(Arc::new(Inner {
             consuming: Connections::new(dialer.clone(), "consuming"),
             publisher: Publisher::new(Connections::new(dialer.clone(), "publishing")),
             dialer,
-        })))
+        }))
     }
 
     /// Publishes a message and waits until the broker has taken responsibility for it.
@@ -53,20 +62,30 @@ impl Broker {
     /// Publishes messages in order, and waits for all their confirms at once, which is much
     /// faster than one by one. After an error any of them may have arrived.
     pub async fn publish_all(&self, messages: &[Publication]) -> Result<()> {
+        self.publish_within(messages, Duration::from_secs(30)).await
+    }
+
+    pub(crate) async fn publish_within(
+        &self,
+        messages: &[Publication],
+        patience: Duration,
+    ) -> Result<()> {
         messages.iter().try_for_each(Publication::check).map_err(Error::Unpublishable)?;
-        self.0.publisher.publish(messages).await
+        self.0.publisher.publish(messages, patience).await
     }
 
     /// Declares a queue, an exchange or a binding, once. To have it declared again whenever it
     /// vanishes, give it to a container instead.
-    pub async fn declare(&self, declaration: impl Into<Declaration>) -> Result<()> {
+    ///
+    /// For a queue, it gives what the broker says of it.
+    pub async fn declare(&self, declaration: impl Into<Declaration>) -> Result<Option<QueueInfo>> {
         let declaration = declaration.into();
         declaration.check().map_err(|problem| Error::setting("declare", problem))?;
         let link = self.open().await?;
         if matches!(&declaration, Declaration::Queue(queue) if queue.exclusive) {
             link.keep_connection();
         }
-        link.closing(link.declare(&declaration)).await.map(drop)
+        link.closing(link.declare(&declaration)).await
     }
 
     /// Counts a queue's ready messages and consumers. `None` if there is no such queue.

@@ -1,5 +1,7 @@
 //! Confirmed publishing.
 
+use std::time::Duration;
+
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
@@ -24,17 +26,17 @@ impl Publisher {
         Self { connections, idle: Mutex::default(), turns: Semaphore::new(MAX_CHANNELS) }
     }
 
-    pub(super) async fn publish(&self, batch: &[Publication]) -> Result<()> {
+    pub(super) async fn publish(&self, batch: &[Publication], patience: Duration) -> Result<()> {
         let Some(Publication { exchange, routing_key, .. }) = batch.first() else { return Ok(()) };
         let _turn = self.turns.acquire().await;
         let link = match self.take_idle() {
             Some(link) => link,
             None => self.connections.open().await?,
         };
-        // Each slice gets the deadline of one call, so that a long batch is not mistaken for a stall.
+        // Each slice gets a deadline of its own, so that a long batch is not mistaken for a stall.
         let mut result = Ok(());
         for slice in batch.chunks(2048) {
-            result = link.call(|channel| channel.publish(slice)).await;
+            result = link.call_within(patience, |channel| channel.publish(slice)).await;
             if result.is_err() {
                 break;
             }

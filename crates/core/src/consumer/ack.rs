@@ -3,10 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
+use super::settler::Settler;
 use super::window::Window;
-use crate::backend::Settlement;
+use crate::amqp::Publication;
+use crate::backend::{BackendError, Settlement};
 
 /// Who settles a message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,68 +44,120 @@ pub enum AckMode {
 #[must_use = "a message stays with this consumer until it is settled"]
 pub struct Ack {
     /// `None` once settled.
-    window: Option<Arc<Window>>,
-    tag: u64,
+    claim: Option<Claim>,
     /// Where the right goes if it is dropped unused.
     lender: Option<oneshot::Sender<Ack>>,
 }
 
+enum Claim {
+    Whole {
+        window: Arc<Window>,
+        tag: u64,
+    },
+    /// One item of a producer batch.
+    Part(Arc<Split>),
+}
+
+/// Later ones win when the items of a batch disagree, since they lose less.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Verdict {
+    Ack,
+    Reject,
+    HandBack,
+    Requeue,
+}
+
+/// Settles a producer batch when its last item lets go.
+struct Split {
+    whole: Ack,
+    verdict: Mutex<Verdict>,
+}
+
+impl Drop for Split {
+    fn drop(&mut self) {
+        self.whole.settle(*self.verdict.get_mut());
+    }
+}
+
 impl Ack {
     pub(super) fn new(window: Arc<Window>, tag: u64) -> Self {
-        Self { window: Some(window), tag, lender: None }
+        Self { claim: Some(Claim::Whole { window, tag }), lender: None }
     }
 
     /// The message is done: the broker forgets it.
     pub fn ack(mut self) {
-        self.settle(Settlement::Ack);
+        self.settle(Verdict::Ack);
     }
 
     /// Puts the message back in its queue, to be delivered again at once. A quorum queue drops
     /// a message that has come back too often: 20 times, by default.
     pub fn requeue(mut self) {
-        self.settle(Settlement::Requeue);
+        self.settle(Verdict::Requeue);
     }
 
     /// Refuses the message: the broker dead-letters it, or **drops** it if its queue has no
     /// dead-letter exchange.
     pub fn reject(mut self) {
-        self.settle(Settlement::Reject);
+        self.settle(Verdict::Reject);
     }
 
     /// Whether settling would do nothing, because the channel is gone. The broker will deliver
     /// the message again.
     pub fn is_void(&self) -> bool {
-        self.window.as_ref().is_some_and(|window| window.settler.is_void())
+        self.settler().is_some_and(|settler| settler.is_void())
     }
 
-    pub(crate) fn is_spent(&self) -> bool {
-        self.window.is_none()
+    /// Whether settling would do anything.
+    pub(crate) fn is_live(&self) -> bool {
+        self.claim.is_some() && !self.is_void()
     }
 
-    pub(crate) async fn voided(&self) {
-        match &self.window {
-            Some(window) => drop(window.settler.ended().await),
-            None => std::future::pending().await,
-        }
+    /// The channel that the message came from, unless it is settled.
+    pub(crate) fn channel(&self) -> Option<Origin> {
+        self.settler().cloned().map(Origin)
     }
 
     /// Moves the right out, and leaves a handle that does nothing.
     pub(crate) fn take(&mut self) -> Self {
-        Self { window: self.window.take(), tag: self.tag, lender: self.lender.take() }
+        Self { claim: self.claim.take(), lender: self.lender.take() }
     }
 
     /// Moves the right into a handle for a handler. The receiver gets it back if that is dropped
     /// unsettled, and an error once it is settled.
     pub(crate) fn lend(&mut self) -> (Self, oneshot::Receiver<Self>) {
         let (lender, returned) = oneshot::channel();
-        let mut lent = self.take();
-        lent.lender = Some(lender);
-        (lent, returned)
+        (Self { claim: self.claim.take(), lender: Some(lender) }, returned)
     }
 
-    fn settle(&mut self, settlement: fn(u64) -> Settlement) {
-        if let Some(window) = self.window.take() {
-            window.settle(settlement(self.tag));
+    /// Shares the right among any number of items. With none, the message is acked.
+    pub(crate) fn split(self) -> impl Iterator<Item = Self> {
+        let split = Arc::new(Split { whole: self, verdict: Mutex::new(Verdict::Ack) });
+        std::iter::repeat_with(move || Self {
+            claim: Some(Claim::Part(split.clone())),
+            lender: None,
+        })
+    }
+
+    fn settler(&self) -> Option<&Arc<Settler>> {
+        match self.claim.as_ref()? {
+            Claim::Whole { window, .. } => Some(&window.settler),
+            Claim::Part(split) => split.whole.settler(),
+        }
+    }
+
+    fn settle(&mut self, verdict: Verdict) {
+        match self.claim.take() {
+            Some(Claim::Whole { window, tag }) => window.settle(match verdict {
+                Verdict::Ack => Settlement::Ack(tag),
+                Verdict::Reject => Settlement::Reject(tag),
+                Verdict::HandBack => Settlement::HandBack(tag),
+                Verdict::Requeue => Settlement::Requeue(tag),
+            }),
+            Some(Claim::Part(split)) => {
+                let mut shared = split.verdict.lock();
+                *shared = verdict.max(*shared);
+            }
+            None => {}
         }
     }
 }
@@ -109,14 +165,32 @@ impl Ack {
 impl Drop for Ack {
     fn drop(&mut self) {
         match self.lender.take() {
-            Some(lender) if self.window.is_some() => drop(lender.send(self.take())),
-            _ => self.settle(Settlement::HandBack),
+            Some(lender) if self.claim.is_some() => drop(lender.send(self.take())),
+            _ => self.settle(Verdict::HandBack),
         }
+    }
+}
+
+/// The channel that a delivery came from.
+pub(crate) struct Origin(Arc<Settler>);
+
+impl Origin {
+    pub(crate) async fn lost(&self) -> BackendError {
+        self.0.ended().await
+    }
+
+    pub(crate) fn token(&self) -> CancellationToken {
+        self.0.ended.clone()
+    }
+
+    /// On a transacted channel: commits `publications` together with whatever `settle` settles.
+    pub(crate) fn commit_with(&self, publications: Vec<Publication>, settle: impl FnOnce()) {
+        self.0.commit_with(publications, settle);
     }
 }
 
 impl fmt::Debug for Ack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Ack").field("tag", &self.tag).finish_non_exhaustive()
+        f.debug_struct("Ack").finish_non_exhaustive()
     }
 }

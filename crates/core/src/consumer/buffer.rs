@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
+use tokio::time::Instant;
 
 use super::Ack;
 use super::backlog::{Backlog, Place, Placed};
@@ -16,16 +17,23 @@ pub(crate) struct Job {
     pub(crate) message: Message,
     pub(crate) ack: Ack,
     pub(crate) place: Place,
-    /// The handler time that its attempts have taken.
-    pub(crate) spent: Duration,
-    /// Whether it has already waited its turn as a probe of the circuit breaker.
-    pub(crate) admitted: bool,
+    pub(crate) arrived: Instant,
+    pub(crate) progress: Progress,
 }
 
-impl Job {
-    pub(crate) fn new(message: Message, ack: Ack, place: Place) -> Self {
-        Self { message, ack, place, spent: Duration::ZERO, admitted: false }
-    }
+/// How far a container has got with a message.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Progress {
+    /// The handler time that its attempts have taken.
+    pub(crate) spent: Duration,
+    /// It has been checked, post-processed and split.
+    pub(crate) prepared: bool,
+    /// It may have killed a process.
+    pub(crate) suspect: bool,
+    /// It must not share a batch.
+    pub(crate) alone: bool,
+    /// It has already waited its turn as a probe of the circuit breaker.
+    pub(crate) admitted: bool,
 }
 
 impl Placed for Job {
@@ -125,13 +133,6 @@ impl Buffer {
         let removed = self.backlog.lock().remove(unwanted);
         drop(removed);
         self.wake_all();
-    }
-
-    /// Waits until no job is ready. It polls, so that taking a job need not signal anyone.
-    pub(crate) async fn emptied(&self) {
-        while self.ready_and_blocked().0 > 0 {
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
     }
 
     /// How many jobs could be taken now, and how many wait for their key.

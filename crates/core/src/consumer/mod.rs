@@ -4,6 +4,7 @@ mod ack;
 mod backlog;
 mod buffer;
 mod ledger;
+mod options;
 mod resize;
 mod settler;
 mod subscription;
@@ -13,12 +14,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroU16;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+pub(crate) use ack::Origin;
 pub use ack::{Ack, AckMode};
-pub(crate) use buffer::{Buffer, Job, KeyFn};
+pub(crate) use buffer::{Buffer, Job, KeyFn, Progress};
+pub(crate) use options::Options;
 use settler::Settler;
 use subscription::{Outlet, Subscription};
 use tokio::sync::Notify;
@@ -26,7 +27,7 @@ use tokio::time::Instant;
 pub(crate) use window::Traffic;
 
 use crate::amqp::check_name;
-use crate::backend::{BackendError, ErrorKind, Subscribe};
+use crate::backend::{BackendError, ErrorKind, Tx};
 use crate::{Broker, Error, Message, Result};
 
 /// Reads queues on one channel, for code that would rather pull messages than be called.
@@ -49,6 +50,7 @@ use crate::{Broker, Error, Message, Result};
 /// ```
 pub struct BlockingQueueConsumer {
     broker: Broker,
+    options: Arc<Options>,
     settler: Arc<Settler>,
     buffer: Arc<Buffer>,
     subscriptions: BTreeMap<Arc<str>, Subscription>,
@@ -69,9 +71,9 @@ impl BlockingQueueConsumer {
             .ok_or_else(|| Error::setting("prefetch", "0 would mean no limit; give 1 or more"))?;
         let queues: Vec<Arc<str>> = queues.into_iter().map(|queue| queue.as_ref().into()).collect();
         queues.iter().try_for_each(|queue| check_queue(queue))?;
-        let mut consumer = Self::open(broker, Arc::default()).await?;
+        let mut consumer = Self::open(broker, Arc::default(), Arc::default()).await?;
         for queue in queues {
-            consumer.subscribe(&queue, prefetch).await?;
+            consumer.subscribe(&queue, &queue, prefetch).await?;
         }
         Ok(consumer)
     }
@@ -111,10 +113,20 @@ impl BlockingQueueConsumer {
     }
 
     /// Opens a channel that will fill `buffer`.
-    pub(crate) async fn open(broker: &Broker, buffer: Arc<Buffer>) -> Result<Self> {
+    pub(crate) async fn open(
+        broker: &Broker,
+        buffer: Arc<Buffer>,
+        options: Arc<Options>,
+    ) -> Result<Self> {
+        let link = broker.open().await?;
+        if options.transacted {
+            let selected = link.call(|channel| channel.transact(Tx::Select)).await;
+            selected.map_err(|cause| Error::broker("make the channel transacted", cause))?;
+        }
         Ok(Self {
             broker: broker.clone(),
-            settler: Settler::start(broker.open().await?),
+            settler: Settler::start(link, options.clone()),
+            options,
             buffer,
             subscriptions: BTreeMap::new(),
             cancels: Arc::default(),
@@ -130,10 +142,17 @@ impl BlockingQueueConsumer {
         self.round_trip
     }
 
-    pub(crate) async fn subscribe(&mut self, queue: &Arc<str>, prefetch: NonZeroU16) -> Result<()> {
+    /// Subscribes to the queue that the broker calls `name` and everyone else `queue`. The two
+    /// differ only if the broker made the name up.
+    pub(crate) async fn subscribe(
+        &mut self,
+        queue: &Arc<str>,
+        name: &str,
+        prefetch: NonZeroU16,
+    ) -> Result<()> {
         if !self.subscriptions.contains_key(queue) {
             self.set_prefetch(prefetch).await?;
-            let subscription = self.consume(queue, prefetch).await?;
+            let subscription = self.consume(queue, name, prefetch).await?;
             self.install(queue, subscription);
         }
         Ok(())
@@ -163,7 +182,10 @@ impl BlockingQueueConsumer {
                 return Ok(queue.clone());
             }
             tokio::select! {
-                cause = self.settler.ended() => return Err(Error::broker("go on consuming", cause)),
+                cause = self.settler.ended() => return Err(Error::broker(match cause.is_ack_timeout() {
+                    true => "go on consuming, since a delivery passed the broker's ack timeout (consumer_timeout)",
+                    false => "go on consuming",
+                }, cause)),
                 () = self.cancels.notified() => {}
             }
         }
@@ -180,25 +202,37 @@ impl BlockingQueueConsumer {
             self.keep_returns();
         }
         self.buffer.hand_back(|_| true);
-        self.settler.flush();
-        let closed = self.settler.link.close().await;
+        self.settler.finish().await;
+        let closed = match self.settler.is_void() {
+            true => Err(self.settler.ended().await),
+            false => self.settler.link.close().await,
+        };
         closed.map_err(|cause| Error::broker("close the channel", cause))
     }
 
     async fn set_prefetch(&mut self, prefetch: NonZeroU16) -> Result<()> {
         let asked = Instant::now();
-        let set = self.settler.link.call(|channel| channel.set_prefetch(prefetch, false)).await;
+        let global = self.options.consume.global_prefetch;
+        let set = self.settler.link.call(|channel| channel.set_prefetch(prefetch, global)).await;
         self.round_trip = self.round_trip.min(asked.elapsed());
         set.map_err(|cause| Error::broker("set the prefetch", cause))
     }
 
-    async fn consume(&self, queue: &Arc<str>, prefetch: NonZeroU16) -> Result<Subscription> {
-        static SERIAL: AtomicU64 = AtomicU64::new(1);
-        let tag = format!("leveret-{}-{}", std::process::id(), SERIAL.fetch_add(1, Relaxed));
-        let request = Subscribe::new(&**queue, tag);
+    async fn consume(
+        &self,
+        queue: &Arc<str>,
+        name: &str,
+        prefetch: NonZeroU16,
+    ) -> Result<Subscription> {
+        let is_taken = |tag: &str| self.subscriptions.values().any(|other| other.tag == tag);
+        let request = self.options.request(name, is_taken);
         let source = self.settler.link.call(|channel| channel.subscribe(&request)).await;
         let source = source.map_err(|cause| match cause.kind() {
             ErrorKind::NotFound => Error::MissingQueue(queue.to_string()),
+            // The code is that of a missing permission, so only the text tells them apart.
+            ErrorKind::AccessRefused if cause.to_string().contains("in exclusive use") => {
+                Error::QueueInUse(queue.to_string())
+            }
             _ => Error::broker(format!("consume from queue {queue:?}"), cause),
         })?;
         let outlet = Outlet {
@@ -207,7 +241,7 @@ impl BlockingQueueConsumer {
             settler: self.settler.clone(),
             cancels: self.cancels.clone(),
         };
-        Ok(Subscription::start(source, request.consumer_tag, prefetch, outlet))
+        Ok(Subscription::start(source, request, prefetch, outlet))
     }
 
     fn install(&mut self, queue: &Arc<str>, subscription: Subscription) -> Option<Subscription> {

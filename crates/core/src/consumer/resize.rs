@@ -30,21 +30,21 @@ impl BlockingQueueConsumer {
         interrupted: impl Future,
     ) -> Result<Option<NonZeroU16>> {
         let Some(old) = self.subscriptions.get(queue) else { return Ok(None) };
-        let (window, old_prefetch) = (old.window.clone(), old.prefetch);
+        let (window, name, old_prefetch) = (old.window.clone(), old.name.clone(), old.prefetch);
         self.set_prefetch(prefetch).await?;
         let seal = window.seal();
         let patience = 2 * self.round_trip + FILL_TIME;
         if timeout(patience, seal.full(old_prefetch.get())).await.is_err() && ordered {
             return Ok(None);
         }
-        let new = self.consume(queue, prefetch).await?;
+        let new = self.consume(queue, &name, prefetch).await?;
         // On a single-active-consumer queue the cancel lets another process take over, so all
         // that we hold must be finished first. A delivery to the new subscription proves that
         // this is no such queue.
         tokio::select! {
             () = new.window.first_delivery() => {}
             () = seal.finished() => {}
-            () = self.found_empty(queue, patience), if !ordered => {}
+            () = self.found_empty(&name, patience), if !ordered => {}
             _ = interrupted => return self.end(new).await.map(|()| None),
             cause = self.settler.ended() => return Err(Error::broker("resize the prefetch", cause)),
         }

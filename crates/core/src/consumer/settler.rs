@@ -7,24 +7,34 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::Options;
 use super::ledger::Ledger;
-use crate::backend::{BackendError, Settlement};
+use crate::amqp::Publication;
+use crate::backend::{BackendError, Result, Settlement, Tx};
 use crate::broker::Link;
 
-/// The longest that a finished message waits for company.
+/// The longest that a finished message waits for company, unless the user says otherwise.
 const LINGER: Duration = Duration::from_millis(1);
 
 /// Every handle on a delivery points at the settler of its channel, and a recovered channel gets
 /// a new one. That is why a tag cannot reach a later channel.
 pub(super) struct Settler {
     pub(super) link: Link,
+    options: Arc<Options>,
     state: Mutex<State>,
+    /// What the next commit will publish. Locked while anything is added that must not be split
+    /// between two commits.
+    outbox: Mutex<Vec<Publication>>,
+    /// Held through a commit, during which nothing else may be sent.
+    committing: tokio::sync::Mutex<()>,
     linger: Notify,
+    commit_due: Notify,
     /// Mirrors `ended`, for the hot path.
     is_void: AtomicBool,
-    ended: CancellationToken,
+    pub(super) ended: CancellationToken,
     cause: OnceLock<BackendError>,
 }
 
@@ -38,11 +48,15 @@ struct State {
 }
 
 impl Settler {
-    pub(super) fn start(link: Link) -> Arc<Self> {
+    pub(super) fn start(link: Link, options: Arc<Options>) -> Arc<Self> {
         let settler = Arc::new(Self {
             link,
+            options,
             state: Mutex::default(),
+            outbox: Mutex::default(),
+            committing: tokio::sync::Mutex::default(),
             linger: Notify::new(),
+            commit_due: Notify::new(),
             is_void: AtomicBool::new(false),
             ended: CancellationToken::new(),
             cause: OnceLock::new(),
@@ -52,47 +66,100 @@ impl Settler {
     }
 
     async fn keep_time(self: Arc<Self>) {
+        let linger = self.options.ack_batch.map_or(LINGER, |batch| batch.wait);
         loop {
             self.linger.notified().await;
             loop {
-                tokio::time::sleep(LINGER).await;
-                let mut state = self.state.lock();
-                if state.ledger.pending() == 0 {
-                    state.lingering = false;
+                let is_due = timeout(linger, self.commit_due.notified()).await.is_ok();
+                if !is_due && self.stop_lingering_if_quiet() {
                     break;
                 }
-                self.send(&mut state);
+                self.finish().await;
             }
         }
+    }
+
+    fn stop_lingering_if_quiet(&self) -> bool {
+        let mut state = self.state.lock();
+        state.lingering = state.ledger.pending() > 0;
+        !state.lingering
     }
 
     /// Never waits, and may be called from any thread.
     pub(super) fn settle(&self, settlement: Settlement) {
         let mut state = self.state.lock();
-        if self.is_void() || (state.keep_returns && matches!(settlement, Settlement::HandBack(_))) {
+        if self.is_void() {
+            drop(state);
+            return self.options.observe(settlement, self.cause.get());
+        }
+        if state.keep_returns && matches!(settlement, Settlement::HandBack(_)) {
             return;
         }
         state.ledger.record(settlement);
-        if !state.lingering {
-            state.lingering = true;
-            self.send(&mut state);
+        let was_quiet = !std::mem::replace(&mut state.lingering, true);
+        if was_quiet {
             self.linger.notify_one();
-        } else if state.ledger.pending() >= state.flush_at {
-            self.send(&mut state);
+        }
+        let is_due = match self.options.ack_batch {
+            None => was_quiet || state.ledger.pending() >= state.flush_at,
+            Some(batch) => {
+                state.ledger.pending() >= batch.size.into()
+                    || !matches!(settlement, Settlement::Ack(_))
+            }
+        };
+        if is_due {
+            self.flush_locked(&mut state);
         }
     }
 
-    pub(super) fn flush(&self) {
-        self.send(&mut self.state.lock());
+    /// On a transacted channel: commits `publications` together with whatever `settle` settles.
+    pub(super) fn commit_with(&self, publications: Vec<Publication>, settle: impl FnOnce()) {
+        let mut outbox = self.outbox.lock();
+        outbox.extend(publications);
+        settle();
     }
 
-    /// Runs under the lock, so that frames leave in the ledger's order.
-    fn send(&self, state: &mut State) {
+    pub(super) fn flush(&self) {
+        self.flush_locked(&mut self.state.lock());
+    }
+
+    /// Sends under the lock, so that frames leave in the ledger's order.
+    fn flush_locked(&self, state: &mut State) {
+        if self.options.transacted {
+            return self.commit_due.notify_one();
+        }
         state.ledger.flush(|settlement| {
-            if let Err(cause) = self.link.settle(settlement) {
-                self.end(cause);
-            }
+            let sent = self.link.settle(settlement).inspect_err(|cause| self.end(cause.clone()));
+            self.options.observe(settlement, sent.err().as_ref());
         });
+    }
+
+    /// Flushes, and on a transacted channel waits for the commit. All that is finished while one
+    /// commit is under way shares the next.
+    pub(super) async fn finish(&self) {
+        if !self.options.transacted {
+            return self.flush();
+        }
+        let _turn = self.committing.lock().await;
+        let mut frames = Vec::new();
+        let publications = {
+            let mut outbox = self.outbox.lock();
+            self.state.lock().ledger.flush(|settlement| frames.push(settlement));
+            std::mem::take(&mut *outbox)
+        };
+        let committed = self.commit(&publications, &frames).await;
+        let failure = committed.inspect_err(|cause| self.end(cause.clone())).err();
+        frames.iter().for_each(|settlement| self.options.observe(*settlement, failure.as_ref()));
+    }
+
+    async fn commit(&self, publications: &[Publication], frames: &[Settlement]) -> Result<()> {
+        if !publications.is_empty() {
+            self.link.call(|channel| channel.publish(publications)).await?;
+        } else if frames.is_empty() {
+            return Ok(());
+        }
+        frames.iter().try_for_each(|settlement| self.link.settle(*settlement))?;
+        self.link.call(|channel| channel.transact(Tx::Commit)).await
     }
 
     /// Flushes early enough that the broker never runs out of credit on the smallest window.

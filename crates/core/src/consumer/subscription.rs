@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::Notify;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::backlog::Place;
@@ -14,10 +15,12 @@ use super::settler::Settler;
 use super::window::{Traffic, Window};
 use super::{Ack, Buffer, Job};
 use crate::Message;
-use crate::backend::{self, End};
+use crate::backend::{self, End, Subscribe};
 
 pub(crate) struct Subscription {
-    pub(super) tag: String,
+    /// What the broker calls the queue.
+    pub(super) name: String,
+    pub(crate) tag: String,
     pub(crate) prefetch: NonZeroU16,
     pub(super) window: Arc<Window>,
     pub(super) pump: AbortOnDropHandle<()>,
@@ -35,7 +38,7 @@ pub(super) struct Outlet {
 impl Subscription {
     pub(super) fn start(
         source: Box<dyn backend::Subscription>,
-        tag: String,
+        Subscribe { queue: name, consumer_tag: tag, .. }: Subscribe,
         prefetch: NonZeroU16,
         outlet: Outlet,
     ) -> Self {
@@ -54,7 +57,14 @@ impl Subscription {
                 }
             }
         });
-        Self { tag, prefetch, window, pump: AbortOnDropHandle::new(pump), cancelled_by_broker }
+        Self {
+            name,
+            tag,
+            prefetch,
+            window,
+            pump: AbortOnDropHandle::new(pump),
+            cancelled_by_broker,
+        }
     }
 
     pub(super) fn is_cancelled_by_broker(&self) -> bool {
@@ -78,12 +88,13 @@ async fn pump(
             return end;
         }
         window.receive(deliveries.len(), deliveries.iter().map(|d| d.body().len()).sum());
+        let arrived = Instant::now();
         // Built outside the buffer's lock, since the key comes from the user's code.
         jobs.extend(deliveries.drain(..).map(|delivery| {
             let ack = Ack::new(window.clone(), delivery.tag());
             let message = Message::new(delivery, queue.clone());
             let key = buffer.key.as_ref().map(|key| key(&message));
-            Job::new(message, ack, Place { lane, key })
+            Job { message, ack, place: Place { lane, key }, arrived, progress: Default::default() }
         }));
         buffer.extend(jobs.drain(..));
         tokio::task::coop::consume_budget().await;

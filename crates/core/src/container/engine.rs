@@ -1,20 +1,27 @@
 //! What all tasks of one container share.
 
-use std::sync::Arc;
+use std::any::TypeId;
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, broadcast, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::gate::Gate;
+use super::Event;
 use super::health::Board;
-use super::settings::Settings;
 use super::topology::Topology;
-use super::{Concurrency, Event};
+use super::work::{Gate, Memory};
 use crate::amqp::Declaration;
-use crate::consumer::KeyFn;
-use crate::handler::{Erased, States};
-use crate::{AckMode, Broker, Error};
+use crate::consumer::{KeyFn, Options};
+use crate::handler::{Middleware, Needs, Stack, States};
+use crate::scaler::Scaler;
+use crate::settings::Settings;
+use crate::transform::{PostProcessor, Splitter, SpringBatches};
+use crate::{AckMode, Broker, Concurrency, Error, Failure, Message, OnFailure, Outcome};
+
+pub(super) type ErrorFn = Box<dyn Fn(&Message, Failure) -> Outcome + Send + Sync>;
 
 /// An observer that falls further behind than this misses the oldest events.
 const EVENTS: usize = 256;
@@ -25,21 +32,39 @@ pub(super) struct Parts {
     pub(super) topology: Vec<Declaration>,
     pub(super) states: States,
     pub(super) key: Option<KeyFn>,
+    pub(super) scaler: Option<Box<dyn Scaler>>,
+    pub(super) post_processors: Vec<Box<dyn PostProcessor>>,
+    pub(super) splitter: Option<Box<dyn Splitter>>,
+    pub(super) middleware: Vec<Box<dyn Middleware>>,
+    /// The type of the manager's transactions, and the manager as middleware.
+    pub(super) transactions: Option<(TypeId, Box<dyn Middleware>)>,
+    pub(super) on_error: Option<ErrorFn>,
+    pub(super) consumer: Options,
+    pub(super) runtime: Option<Handle>,
 }
 
 /// The settings that can change while the container runs.
 #[derive(Clone, Debug)]
 pub(super) struct Plan {
     pub(super) concurrency: Concurrency,
+    /// Sorted.
     pub(super) queues: Arc<[Arc<str>]>,
+    /// Those whose failed messages cannot be copied.
+    pub(super) suspended: BTreeSet<Arc<str>>,
     pub(super) paused: bool,
 }
 
 /// What a consumer tells the supervisor.
 pub(super) enum Report {
     Ready(usize),
+    /// It will try again.
     Failed(Error),
-    Round { consumer: usize, busy: bool },
+    /// The container must stop.
+    Fatal(Error),
+    Round {
+        consumer: usize,
+        busy: bool,
+    },
 }
 
 pub(super) struct Engine {
@@ -47,13 +72,23 @@ pub(super) struct Engine {
     pub(super) broker: Broker,
     pub(super) settings: Settings,
     pub(super) ack_mode: AckMode,
-    pub(super) handler: Box<dyn Erased>,
-    pub(super) states: Arc<States>,
+    pub(super) stack: Stack,
+    pub(super) needs: Needs,
+    pub(super) states: Option<Arc<States>>,
+    pub(super) post_processors: Vec<Box<dyn PostProcessor>>,
+    pub(super) splitter: Box<dyn Splitter>,
+    pub(super) on_error: Option<ErrorFn>,
+    pub(super) consumer: Arc<Options>,
     pub(super) key: Option<KeyFn>,
     /// Set if the scaler counts rounds.
     pub(super) receive_timeout: Option<Duration>,
     pub(super) topology: Topology,
     pub(super) gate: Gate,
+    pub(super) memory: Memory,
+    /// Held through the consume delay.
+    pub(super) subscribing: tokio::sync::Mutex<()>,
+    /// Connections of its own, once a message that it reads seems to end the shared ones.
+    pub(super) apart: OnceLock<Broker>,
     pub(super) board: Board,
     pub(super) plan: watch::Sender<Plan>,
     pub(super) events: broadcast::Sender<Event>,
@@ -73,21 +108,39 @@ impl Engine {
         broker: Broker,
         settings: Settings,
         parts: Parts,
-        handler: Box<dyn Erased>,
+        (stack, needs): (Stack, Needs),
         receive_timeout: Option<Duration>,
         reports: mpsc::UnboundedSender<Report>,
     ) -> Self {
-        let mut queues: Vec<Arc<str>> = settings.queues.iter().map(|q| q.as_str().into()).collect();
-        queues.sort();
-        queues.dedup();
-        let plan = Plan { concurrency: settings.concurrency, queues: queues.into(), paused: false };
+        let queues: BTreeSet<Arc<str>> =
+            settings.queues().iter().map(|q| q.as_str().into()).collect();
+        let plan = Plan {
+            concurrency: settings.concurrency,
+            queues: queues.into_iter().collect(),
+            suspended: BTreeSet::new(),
+            paused: false,
+        };
+        let consumer = Options {
+            consume: settings.consume.clone(),
+            transacted: settings.transacted,
+            ack_batch: settings.ack_batch,
+            ..parts.consumer
+        };
         Self {
-            name: settings.name.iter().chain(&settings.queues).next().cloned().unwrap_or_default(),
+            name: settings.name.iter().chain(settings.queues()).next().cloned().unwrap_or_default(),
             ack_mode: settings.ack_mode.unwrap_or_default(),
-            handler,
-            states: Arc::new(parts.states),
+            stack,
+            needs,
+            states: (!parts.states.is_empty()).then(|| Arc::new(parts.states)),
+            post_processors: parts.post_processors,
+            splitter: parts.splitter.unwrap_or_else(|| Box::new(SpringBatches)),
+            on_error: parts.on_error,
+            consumer: Arc::new(consumer),
             key: parts.key,
             receive_timeout,
+            memory: Memory::default(),
+            subscribing: tokio::sync::Mutex::default(),
+            apart: OnceLock::new(),
             topology: Topology::new(broker.clone(), parts.topology),
             gate: Gate::new(&settings),
             board: Board::new(&plan.queues),
@@ -110,10 +163,26 @@ impl Engine {
 
     /// Where failures from `queue` are parked, if they are.
     pub(super) fn parking_queue(&self, queue: &str) -> Option<String> {
-        let by_default = self.settings.on_failure == crate::OnFailure::Park;
+        let by_default = self.settings.on_failure == OnFailure::Park;
         self.settings
             .parking_queue(queue)
             .filter(|_| !(by_default && self.topology.is_temporary(queue)))
+    }
+
+    pub(super) fn is_starting(&self) -> bool {
+        !self.started.is_cancelled()
+    }
+
+    pub(super) fn is_suspended(&self, queue: &str) -> bool {
+        self.plan.borrow().suspended.contains(queue)
+    }
+
+    /// Stops or resumes consuming `queue`, and says whether that is a change.
+    pub(super) fn suspend(&self, queue: &Arc<str>, suspend: bool) -> bool {
+        self.plan.send_if_modified(|plan| match suspend {
+            true => plan.suspended.insert(queue.clone()),
+            false => plan.suspended.remove(queue),
+        })
     }
 
     pub(super) fn emit(&self, event: Event) {

@@ -1,5 +1,7 @@
 //! What a container tells its observers.
 
+use std::time::Duration;
+
 use crate::{Error, Message};
 
 /// Something that happened in a container. Each is logged too.
@@ -17,17 +19,42 @@ pub enum Event {
         /// Whether it is back after a fault.
         recovered: bool,
     },
-    /// A consumer lost its channel or a queue, or could not get them. It will try again.
+    /// A consumer lost its channel or a queue, or could not get them.
     ConsumerFailed {
         /// Its number.
         consumer: usize,
         /// The cause.
         error: Error,
+        /// Whether the container stops for it. If not, the consumer tries again.
+        fatal: bool,
     },
     /// A consumer has ended.
     ConsumerStopped {
         /// Its number.
         consumer: usize,
+    },
+    /// The broker accepted a subscription.
+    Subscribed {
+        /// What the broker calls the queue.
+        queue: String,
+        /// The consumer tag.
+        consumer_tag: String,
+    },
+    /// A queue was looked for and does not exist.
+    QueueMissing {
+        /// The queue.
+        queue: String,
+    },
+    /// A queue is not consumed until its failed messages can be copied again.
+    QueueSuspended {
+        /// The queue.
+        queue: String,
+    },
+    /// Nothing has been handled for the time given to
+    /// [`idle_after`](crate::ContainerBuilder::idle_after). It repeats at that interval.
+    Idle {
+        /// For how long by now.
+        time: Duration,
     },
     /// The concurrency changed.
     Scaled {
@@ -65,6 +92,13 @@ pub enum Event {
         /// The last error.
         reason: String,
     },
+    /// A copy of a message waits in the broker for its next attempt, and the original is acked.
+    Delayed {
+        /// Where the message came from, and will return to.
+        queue: String,
+        /// How long it waits.
+        delay: Duration,
+    },
     /// Message after message has failed, and intake has slowed to probes.
     BreakerOpened,
     /// A probe succeeded, and intake is back at full speed.
@@ -87,8 +121,8 @@ impl Event {
                 info!(container, consumer, "consuming again");
             }
             Self::ConsumerStarted { consumer, .. } => debug!(container, consumer, "consuming"),
-            Self::ConsumerFailed { consumer, error } => {
-                warn!(container, consumer, error = ?error.to_string(), "recovering");
+            Self::ConsumerFailed { consumer, error, fatal } => {
+                warn!(container, consumer, error = ?error.to_string(), fatal, "cannot consume");
             }
             Self::ConsumerStopped { consumer } => debug!(container, consumer, "consumer stopped"),
             Self::Scaled { from, to, reason } => debug!(container, from, to, reason, "scaled"),
@@ -99,6 +133,15 @@ impl Event {
                 warn!(container, ?queue, attempt, ?reason, will_retry, "the handler failed");
             }
             Self::Parked { queue, reason } => error!(container, ?queue, ?reason, "message parked"),
+            Self::Subscribed { queue, consumer_tag } => {
+                debug!(container, ?queue, ?consumer_tag, "subscribed")
+            }
+            Self::QueueMissing { queue } => debug!(container, ?queue, "the queue is missing"),
+            Self::QueueSuspended { queue } => {
+                error!(container, ?queue, "not consuming until copies work")
+            }
+            Self::Idle { time } => debug!(container, ?time, "idle"),
+            Self::Delayed { queue, delay } => debug!(container, ?queue, ?delay, "retry delayed"),
             Self::BreakerOpened => error!(container, "every message fails; slowing to probes"),
             Self::BreakerClosed => info!(container, "messages succeed again"),
         }

@@ -1,7 +1,10 @@
 //! Whether a container is doing its job, and if not, why.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
@@ -74,7 +77,15 @@ impl Condition {
 pub(super) enum Witness {
     Consumer(usize),
     Breaker,
-    Copies,
+    /// A copy that cannot be made.
+    Copy(u64),
+}
+
+impl Witness {
+    pub(super) fn copy() -> Self {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        Self::Copy(SERIAL.fetch_add(1, Relaxed))
+    }
 }
 
 type Reports = BTreeMap<Witness, (HealthState, Option<String>)>;
@@ -108,35 +119,34 @@ impl Board {
         });
     }
 
-    /// Files a report on `queue`, or on all. No state withdraws it.
+    /// Files a report on `queue`, or on all. No state withdraws it. Says whether the health changed.
     pub(super) fn report(
         &self,
         witness: Witness,
         queue: Option<&str>,
         state: Option<HealthState>,
         cause: Option<&str>,
-    ) {
+    ) -> bool {
+        let bound = queue.map_or(Bound::Unbounded, Bound::Included);
         let mut all = self.reports.lock();
         self.health.send_if_modified(|health| {
             let mut changed = false;
-            for (name, reports) in
-                all.iter_mut().filter(|(name, _)| queue.is_none_or(|q| q == &***name))
-            {
+            for (name, reports) in all.range_mut::<str, _>((bound, bound)) {
                 match state {
-                    Some(state) => _ = reports.insert(witness, (state, cause.map(Into::into))),
-                    None => _ = reports.remove(&witness),
-                }
-                if let (Some(condition), Some((state, cause))) =
-                    (health.queues.get_mut(&**name), verdict(reports))
+                    Some(state) => reports.insert(witness, (state, cause.map(Into::into))),
+                    None => reports.remove(&witness),
+                };
+                if let Some(condition) = health.queues.get_mut(&**name)
+                    && let Some((state, cause)) = verdict(reports)
                 {
                     changed |= condition.set(*state, cause.as_ref());
                 }
             }
-            changed && {
+            if changed {
                 sum_up(health);
-                true
             }
-        });
+            changed
+        })
     }
 
     pub(super) fn stopped(&self, cause: Option<&String>) {
@@ -152,7 +162,7 @@ impl Board {
 /// A queue is as well as its best consumer, unless something holds them all up.
 fn verdict(reports: &Reports) -> Option<&(HealthState, Option<String>)> {
     let best = reports.range(..Witness::Breaker).map(|(_, report)| report).min_by_key(|r| r.0)?;
-    let obstacle = reports.range(Witness::Breaker..).map(|(_, report)| report).next_back();
+    let obstacle = reports.range(Witness::Breaker..).map(|(_, report)| report).next();
     Some(obstacle.filter(|_| best.0 == HealthState::Consuming).unwrap_or(best))
 }
 

@@ -1,23 +1,17 @@
 //! The listener container.
 //!
-//! A [`supervisor`] keeps a [`feeder`] for each channel. A feeder keeps a `BlockingQueueConsumer`
-//! filling the buffer of its [`crew`], whose workers take each message through an [`attempt`].
+//! A [`supervisor`] keeps a feeder ([`feed`]) for each channel. A feeder keeps a
+//! `BlockingQueueConsumer` filling the buffer of its crew, whose workers do the [`work`].
 
-mod attempt;
 mod builder;
-mod count;
-mod crew;
 mod engine;
 mod event;
-mod feeder;
-mod gate;
+mod feed;
 mod health;
-mod parking;
 mod roster;
-mod settings;
 mod supervisor;
 mod topology;
-mod tuner;
+mod work;
 
 use std::fmt;
 use std::sync::Arc;
@@ -31,15 +25,14 @@ pub use health::{Condition, Health, HealthState};
 use parking_lot::Mutex;
 use roster::Roster;
 pub use roster::Status;
-use settings::Settings;
-pub use settings::{Concurrency, Layout, Prefetch};
 use supervisor::Supervisor;
 use tokio::sync::{broadcast, mpsc, watch};
 use tokio_util::sync::DropGuard;
 
-use crate::handler::Erased;
-use crate::scaler::Scaler;
-use crate::{Broker, Error, Result};
+use crate::handler::{Needs, Stack};
+use crate::scaler::AdaptiveScaler;
+use crate::settings::Settings;
+use crate::{Broker, Concurrency, Error, Result};
 
 /// A running listener: it feeds a handler from queues, scales it, settles each message and
 /// recovers from faults.
@@ -67,17 +60,19 @@ impl Container {
     async fn launch(
         broker: Broker,
         settings: Settings,
-        parts: Parts,
-        scaler: Box<dyn Scaler>,
-        handler: Box<dyn Erased>,
+        mut parts: Parts,
+        handler: (Stack, Needs),
     ) -> Result<Self> {
         let (reporter, reports) = mpsc::unbounded_channel();
         let roster = Arc::new(Roster::new(settings.concurrency.min));
+        let scaler = parts.scaler.take().unwrap_or_else(|| Box::new(AdaptiveScaler::default()));
+        let runtime = parts.runtime.take().unwrap_or_else(tokio::runtime::Handle::current);
         let rounds = scaler.receive_timeout();
         let engine = Arc::new(Engine::new(broker, settings, parts, handler, rounds, reporter));
         let first_events = Mutex::new(Some(engine.events.subscribe()));
         let supervisor = Supervisor::new(engine.clone(), roster.clone(), scaler, reports);
-        let ended = tokio::spawn(supervisor.run())
+        let ended = runtime
+            .spawn(supervisor.run())
             .map(|joined| joined.unwrap_or_else(|error| Err(Error::Panicked(error.to_string()))));
         let container = Self(Arc::new(Inner {
             ended: ended.boxed().shared(),
@@ -100,8 +95,7 @@ impl Container {
     /// It returns within the shutdown timeout. Handlers that overrun are dropped, their messages
     /// are redelivered, and the error says so. Later calls give the same result at once.
     pub async fn stop(&self) -> Result<()> {
-        self.0.engine.stop.cancel();
-        self.0.roster.halt();
+        self.0.roster.begin_stop(&self.0.engine);
         self.stopped().await
     }
 
@@ -125,6 +119,41 @@ impl Container {
         self.0.engine.settings.check_concurrency(concurrency)?;
         self.0.engine.plan.send_modify(|plan| plan.concurrency = concurrency);
         Ok(())
+    }
+
+    /// Begins to consume one more queue, without disturbing the others. If it is missing,
+    /// [`health`](Self::health) says so until it is there.
+    pub fn add_queue(&self, queue: &str) -> Result<()> {
+        self.0.engine.settings.check_queue(queue)?;
+        self.change_queues(|queues| {
+            if let Err(at) = queues.binary_search(&queue.into()) {
+                queues.insert(at, queue.into());
+            }
+        });
+        Ok(())
+    }
+
+    /// Stops consuming a queue, if it was. Its running handlers finish, and its buffered messages
+    /// go back.
+    pub fn remove_queue(&self, queue: &str) {
+        self.change_queues(|queues| queues.retain(|other| &**other != queue));
+    }
+
+    fn change_queues(&self, change: impl FnOnce(&mut Vec<Arc<str>>)) {
+        self.0.engine.plan.send_modify(|plan| {
+            let mut queues = plan.queues.to_vec();
+            change(&mut queues);
+            if !self.0.engine.stop.is_cancelled() {
+                self.0.engine.board.set_queues(&queues);
+            }
+            plan.queues = queues.into();
+        });
+    }
+
+    /// What the broker calls the [broker-named](crate::amqp::Queue::broker_named) queue `label`
+    /// now. Any other queue's name is given back as it is.
+    pub fn queue_name(&self, label: &str) -> String {
+        self.0.engine.topology.name_of(label)
     }
 
     /// Starts no more handlers until [`resume`](Self::resume). Running ones finish, buffered

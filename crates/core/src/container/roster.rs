@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 
-use super::crew::Crew;
+use super::engine::Engine;
+use super::work::Crew;
 use crate::scaler::Load;
 
 /// A container's figures at one moment.
@@ -70,6 +71,14 @@ impl Roster {
     pub(super) fn remove(&self, consumer: usize) {
         for member in self.members().extract_if(.., |member| member.crew.id == consumer) {
             member.add_totals(&mut self.retired.lock());
+        }
+    }
+
+    /// Unless the buffers are to be drained, no handler starts after this.
+    pub(super) fn begin_stop(&self, engine: &Engine) {
+        engine.stop.cancel();
+        if !engine.settings.shutdown.drain {
+            self.halt();
         }
     }
 

@@ -5,19 +5,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::crew::Crew;
+use super::Event;
 use super::engine::{Engine, Report};
-use super::feeder::Feeder;
+use super::feed::Feeder;
 use super::roster::{Member, Roster};
-use super::{Event, Layout};
+use super::work::Crew;
 use crate::backend::{BackendError, ErrorKind};
 use crate::scaler::{Limits, Load, Round, Scale, Scaler};
-use crate::{Error, Result};
+use crate::{Broker, Error, Layout, Result};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(10);
 
@@ -44,7 +45,11 @@ impl Supervisor {
         let stop = self.engine.stop.clone();
         let ran = stop.run_until_cancelled(async {
             self.start().await?;
-            self.supervise().await
+            let (engine, roster) = (self.engine.clone(), self.roster.clone());
+            tokio::select! {
+                failed = self.supervise() => failed,
+                never = announce_idleness(&engine, &roster) => never,
+            }
         });
         let ran = ran.await.unwrap_or(Ok(()));
         let result = ran.and(self.shut_down().await);
@@ -56,7 +61,7 @@ impl Supervisor {
     async fn start(&mut self) -> Result<()> {
         self.staff();
         let mut waiting: HashSet<usize> = (0..self.next_id).collect();
-        let limit = self.engine.settings.start_timeout;
+        let limit = self.engine.settings.recovery.start_timeout;
         let silence = BackendError::new(ErrorKind::TimedOut, format!("no answer within {limit:?}"));
         let mut last_fault = Error::broker("start consuming", silence);
         let mut expired = std::pin::pin!(sleep(limit));
@@ -64,9 +69,7 @@ impl Supervisor {
             tokio::select! {
                 Some(report) = self.reports.recv() => match report {
                     Report::Ready(consumer) => _ = waiting.remove(&consumer),
-                    Report::Failed(fault) if fault.kind().is_some_and(ErrorKind::is_refusal) => {
-                        return Err(fault);
-                    }
+                    Report::Fatal(fault) => return Err(fault),
                     Report::Failed(fault) => last_fault = fault,
                     Report::Round { consumer, busy } => self.count_round(consumer, busy),
                 },
@@ -91,11 +94,11 @@ impl Supervisor {
                     self.scale(Scale { to: self.limits().current, reason: "the range changed" }, None);
                     next_sample = Some(Instant::now());
                 }
-                Some(report) = self.reports.recv() => {
-                    if let Report::Round { consumer, busy } = report {
-                        self.count_round(consumer, busy);
-                    }
-                }
+                Some(report) = self.reports.recv() => match report {
+                    Report::Round { consumer, busy } => self.count_round(consumer, busy),
+                    Report::Fatal(fault) => return Err(fault),
+                    Report::Ready(_) | Report::Failed(_) => {}
+                },
                 Some(ended) = self.feeders.join_next() => {
                     let (consumer, _) = ended.map_err(|error| Error::Panicked(error.to_string()))?;
                     self.roster.remove(consumer);
@@ -195,24 +198,29 @@ impl Supervisor {
     }
 
     async fn shut_down(&mut self) -> Result<()> {
-        self.engine.stop.cancel();
-        self.roster.halt();
-        let limit = self.engine.settings.shutdown_timeout;
+        self.roster.begin_stop(&self.engine);
+        let (limit, force) =
+            (self.engine.settings.shutdown.timeout, self.engine.settings.shutdown.force);
         // The last part of the time is for getting the acks of finished work to the broker.
-        let closing = (limit / 10).min(Duration::from_secs(1));
+        let closing = if force { (limit / 10).min(Duration::from_secs(1)) } else { Duration::ZERO };
         let began = Instant::now();
         let result = match timeout(limit - closing, self.join_feeders()).await {
             Ok(result) => result,
             Err(_) => {
                 let abandoned = self.roster.members().iter().map(|m| m.crew.unfinished()).sum();
-                self.engine.abort.cancel();
-                timeout(closing, self.join_feeders()).await.ok();
-                self.feeders.shutdown().await;
+                self.roster.halt();
+                if force {
+                    self.engine.abort.cancel();
+                    timeout(closing, self.join_feeders()).await.ok();
+                    self.feeders.shutdown().await;
+                }
+                self.feeders.detach_all();
                 Err(Error::StopTimedOut { timeout: limit, abandoned })
             }
         };
         let left = limit.saturating_sub(began.elapsed()).min(Duration::from_secs(1));
-        timeout(left, self.engine.broker.close_idle()).await.ok();
+        let brokers = self.engine.apart.get().into_iter().chain([&self.engine.broker]);
+        timeout(left, join_all(brokers.map(Broker::close_idle))).await.ok();
         result
     }
 
@@ -228,5 +236,22 @@ impl Supervisor {
             }
         }
         result
+    }
+}
+
+/// Looks four times an interval, so that handling a message need not read the clock for this.
+async fn announce_idleness(engine: &Engine, roster: &Roster) -> Result<()> {
+    let Some(interval) = engine.settings.idle_after else { return std::future::pending().await };
+    let (mut handled, mut since, mut announced) = (0, Instant::now(), Instant::now());
+    loop {
+        sleep(interval / 4).await;
+        let (status, now) = (roster.status(), Instant::now());
+        let total = status.succeeded + status.failed;
+        if std::mem::replace(&mut handled, total) != total || status.running > 0 {
+            (since, announced) = (now, now);
+        } else if now - announced >= interval {
+            announced = now;
+            engine.emit(Event::Idle { time: now - since });
+        }
     }
 }

@@ -1,18 +1,19 @@
 //! Makes sure that what a container reads and writes exists.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::amqp::{Declaration, Queue};
+use crate::amqp::{Binding, Declaration, Queue};
 use crate::backend::ErrorKind;
 use crate::{Broker, Error, Result};
 
 /// Remembers what it has seen in place, so that many consumers make one check, until a fault
-/// gives cause for doubt.
+/// gives cause for doubt. It works on spare channels, since a refusal ends one.
 pub(super) struct Topology {
     broker: Broker,
+    /// Bindings last.
     declarations: Vec<Declaration>,
     turn: tokio::sync::Mutex<()>,
     known: Mutex<Known>,
@@ -22,28 +23,36 @@ pub(super) struct Topology {
 struct Known {
     declared: bool,
     queues: HashSet<Arc<str>>,
-    /// Kept through faults: a copy that finds its queue gone has it declared again.
-    parking: HashSet<String>,
+    /// The names that the broker gave to queues, by label.
+    names: HashMap<String, String>,
+    /// Queues for copies. They are not doubted: a copy that finds one gone has it forgotten.
+    targets: HashSet<String>,
 }
 
 impl Topology {
-    pub(super) fn new(broker: Broker, declarations: Vec<Declaration>) -> Self {
+    pub(super) fn new(broker: Broker, mut declarations: Vec<Declaration>) -> Self {
+        declarations.sort_by_key(|what| matches!(what, Declaration::Binding(_)));
         Self { broker, declarations, turn: tokio::sync::Mutex::default(), known: Mutex::default() }
     }
 
-    /// Whether the container declares `queue` as one that ends with its consumers.
+    /// Whether a queue is known to end with its connection or its consumers.
     pub(super) fn is_temporary(&self, name: &str) -> bool {
         // The broker's own names are those of temporary queues, with few exceptions.
         name.starts_with("amq.gen-")
             || self.declared(name).is_some_and(|queue| queue.exclusive || queue.auto_delete)
     }
 
-    /// Whether `queue` is sure to be there still after its last consumer has left.
+    /// Whether a queue is sure to be there still after its last consumer has left.
     pub(super) async fn outlives_consumers(&self, name: &str) -> bool {
         match self.declared(name) {
-            Some(queue) => !queue.auto_delete,
+            Some(queue) => !queue.auto_delete && !queue.exclusive,
             None => self.broker.outlives_consumers(name).await,
         }
+    }
+
+    /// What the broker calls `queue`.
+    pub(super) fn name_of(&self, queue: &str) -> String {
+        self.known.lock().names.get(queue).map_or(queue, String::as_str).to_owned()
     }
 
     fn declared(&self, name: &str) -> Option<&Queue> {
@@ -59,68 +68,96 @@ impl Topology {
         known.queues.clear();
     }
 
-    /// Gets `queue` ready to be consumed. It works on spare channels, since a refusal ends one.
-    pub(super) async fn prepare(&self, queue: &Arc<str>, parking: Option<String>) -> Result<()> {
+    /// Gets `queue` ready to be consumed. Unless `is_strict`, whatever differs from its
+    /// declaration is used as it is.
+    pub(super) async fn prepare(&self, queue: &Arc<str>, is_strict: bool) -> Result<()> {
         let _turn = self.turn.lock().await;
         if !self.known.lock().declared {
-            self.declare_all().await?;
+            self.declare_all(is_strict).await?;
             self.known.lock().declared = true;
         }
-        if !self.known.lock().queues.contains(queue) {
-            if self.declared(queue).is_none() && self.is_missing(queue).await? {
-                return Err(Error::MissingQueue(queue.to_string()));
-            }
-            self.known.lock().queues.insert(queue.clone());
-        }
-        if let Some(parking) = parking.filter(|name| !self.known.lock().parking.contains(name)) {
-            self.declare_parking(&parking).await?;
-            self.known.lock().parking.insert(parking);
+        if !self.known.lock().queues.contains(queue) && self.declared(queue).is_none() {
+            match self.broker.inspect_queue(queue).await {
+                Ok(None) => return Err(Error::MissingQueue(queue.to_string())),
+                // Looking can take a right that consuming does not.
+                Err(error) if error.kind() != Some(ErrorKind::AccessRefused) => return Err(error),
+                _ => self.known.lock().queues.insert(queue.clone()),
+            };
         }
         Ok(())
     }
 
-    async fn is_missing(&self, queue: &str) -> Result<bool> {
-        match self.broker.inspect_queue(queue).await {
-            // Looking can take a right that consuming does not.
-            Err(error) if error.kind() == Some(ErrorKind::AccessRefused) => Ok(false),
-            found => found.map(|info| info.is_none()),
+    async fn declare_all(&self, is_strict: bool) -> Result<()> {
+        let mut left = self.declarations.iter();
+        while left.len() > 0 {
+            let link = self.broker.open().await?;
+            let declared = link.closing(async {
+                for declaration in &mut left {
+                    let Some(named) = self.with_names(declaration).await else { continue };
+                    if let (Some(info), Declaration::Queue(queue)) =
+                        (link.declare(&named).await?, declaration)
+                    {
+                        self.known.lock().names.insert(queue.name.clone(), info.name);
+                    }
+                }
+                Ok(())
+            });
+            match declared.await {
+                Err(error @ Error::Mismatch { .. }) if !is_strict => {
+                    tracing::warn!(error = ?error.to_string(), "using it as it is");
+                }
+                declared => declared?,
+            }
         }
+        Ok(())
     }
 
-    async fn declare_all(&self) -> Result<()> {
-        if self.declarations.is_empty() {
+    /// The declaration as the broker must see it. `None` for a queue that it has named and kept.
+    async fn with_names(&self, declaration: &Declaration) -> Option<Declaration> {
+        Some(match declaration.clone() {
+            Declaration::Queue(queue) if queue.is_label => {
+                let name = self.known.lock().names.get(&queue.name).cloned();
+                if let Some(name) = name
+                    && matches!(self.broker.inspect_queue(&name).await, Ok(Some(_)))
+                {
+                    return None;
+                }
+                Queue { name: String::new(), ..queue }.into()
+            }
+            Declaration::Binding(binding) => {
+                Binding { queue: self.name_of(&binding.queue), ..binding }.into()
+            }
+            other => other,
+        })
+    }
+
+    /// Declares a queue for copies, or accepts the one that is there, whatever its arguments.
+    pub(super) async fn ensure(&self, target: &Queue) -> Result<()> {
+        let is_known = || self.known.lock().targets.contains(&target.name);
+        if is_known() {
             return Ok(());
         }
-        let link = self.broker.open().await?;
-        let is_binding = |what: &&Declaration| matches!(what, Declaration::Binding(_));
-        let (bindings, ends): (Vec<_>, Vec<_>) = self.declarations.iter().partition(is_binding);
-        link.closing(async {
-            for declaration in ends.into_iter().chain(bindings) {
-                link.declare(declaration).await?;
-            }
-            Ok(())
-        })
-        .await
-    }
-
-    /// Declares a parking queue, or accepts the one that is there, whatever its arguments.
-    pub(super) async fn declare_parking(&self, name: &str) -> Result<()> {
-        // Before RabbitMQ 4.0, -1 does not mean "no limit". This does in effect, on any version.
-        let queue = Queue::quorum(name).argument("x-delivery-limit", i32::MAX);
-        match self.broker.declare(queue).await {
+        let _turn = self.turn.lock().await;
+        match if is_known() { Ok(None) } else { self.broker.declare(target.clone()).await } {
+            Ok(_) | Err(Error::Mismatch { .. }) => {}
             Err(Error::Broker { cause, .. })
-                if matches!(
-                    cause.kind(),
-                    ErrorKind::PreconditionFailed | ErrorKind::AccessRefused
-                ) =>
+                if cause.kind().is_refusal() && cause.kind() != ErrorKind::Login =>
             {
-                match self.broker.inspect_queue(name).await {
-                    Ok(Some(_)) => Ok(()),
-                    Err(error) if error.kind() != Some(ErrorKind::AccessRefused) => Err(error),
-                    _ => Err(Error::Parking { queue: name.into(), cause }),
+                match self.broker.inspect_queue(&target.name).await {
+                    Ok(Some(_)) => {}
+                    Err(error) if error.kind() != Some(ErrorKind::AccessRefused) => {
+                        return Err(error);
+                    }
+                    _ => return Err(Error::Parking { queue: target.name.clone(), cause }),
                 }
             }
-            declared => declared,
+            Err(error) => return Err(error),
         }
+        self.known.lock().targets.insert(target.name.clone());
+        Ok(())
+    }
+
+    pub(super) fn forget(&self, target: &Queue) {
+        self.known.lock().targets.remove(&target.name);
     }
 }

@@ -27,7 +27,7 @@ use crate::{Ack, Message};
 /// ```
 #[diagnostic::on_unimplemented(
     message = "a handler cannot take `{Self}` as an argument",
-    note = "take `Message`, `Json<T>`, `State<T>` or `Ack`, or implement `Extract`"
+    note = "take `Message`, `Json<T>`, `State<T>`, `Batch<T>`, `Ack` or another type that implements `Extract`"
 )]
 pub trait Extract: Sized {
     /// Makes the argument. A [permanent](Failure::permanent) failure skips the retries.
@@ -42,6 +42,12 @@ pub trait Extract: Sized {
 #[derive(Debug, Default)]
 pub struct Needs {
     pub(crate) acks: usize,
+    pub(crate) batches: usize,
+    /// An argument reads one message, which in a batch would hide the others.
+    pub(crate) single: bool,
+    pub(crate) outbox: bool,
+    pub(crate) cancellation: bool,
+    pub(crate) transaction: Option<(TypeId, &'static str)>,
     pub(crate) states: Vec<(TypeId, &'static str)>,
 }
 
@@ -49,11 +55,15 @@ impl Extract for Message {
     fn extract(call: &mut Call) -> Result<Self, Failure> {
         Ok(call.message().clone())
     }
+
+    fn declare(needs: &mut Needs) {
+        needs.single = true;
+    }
 }
 
 impl Extract for Ack {
     fn extract(call: &mut Call) -> Result<Self, Failure> {
-        call.ack.take().ok_or_else(|| Failure::permanent("the ack handle is not available"))
+        call.provided()
     }
 
     fn declare(needs: &mut Needs) {
@@ -62,7 +72,7 @@ impl Extract for Ack {
 }
 
 /// The body, decoded from JSON whatever its content type says. A body that does not decode is
-/// a permanent failure.
+/// a permanent failure. As a return value, it is a [reply](super::Reply).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Json<T>(pub T);
 
@@ -72,8 +82,16 @@ impl<T: DeserializeOwned> Extract for Json<T> {
         // .NET producers often write a byte-order mark, which JSON readers may ignore.
         let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
         serde_json::from_slice(body).map(Self).map_err(|error| {
-            Failure::permanent(format!("the body is not JSON for {}: {error}", type_name::<T>()))
+            let mut text = format!("the body is not JSON for {}: {error}", type_name::<T>());
+            if let Some(encoding) = call.message().properties().content_encoding {
+                text += &format!(" (its content encoding is {encoding:?}; `Decompress` unpacks gzip, deflate and zip)");
+            }
+            Failure::permanent(text)
         })
+    }
+
+    fn declare(needs: &mut Needs) {
+        needs.single = true;
     }
 }
 
@@ -84,7 +102,11 @@ pub struct State<T>(pub T);
 
 impl<T: Clone + Send + Sync + 'static> Extract for State<T> {
     fn extract(call: &mut Call) -> Result<Self, Failure> {
-        let state = call.states.iter().rev().find_map(|state| state.downcast_ref::<T>());
+        let state = call
+            .states
+            .iter()
+            .flat_map(|states| states.iter().rev())
+            .find_map(|state| state.downcast_ref::<T>());
         let missing = || Failure::permanent(format!("there is no state {}", type_name::<T>()));
         state.cloned().map(Self).ok_or_else(missing)
     }

@@ -1,35 +1,33 @@
 //! Handlers: async functions whose arguments are [extractors](Extract).
 
+mod batch;
+mod call;
+mod cancellation;
 mod extract;
+mod middleware;
 mod outcome;
+mod output;
+#[cfg(feature = "tower")]
+mod tower;
+mod transaction;
 
 use std::sync::Arc;
 
+pub use batch::Batch;
+pub use call::Call;
+pub(crate) use call::Messages;
+pub use cancellation::Cancellation;
 pub(crate) use extract::States;
 pub use extract::{Extract, Json, Needs, State};
 use futures_util::future::BoxFuture;
+pub(crate) use middleware::Stack;
+pub use middleware::{Middleware, Next};
 pub use outcome::{Failure, FailureKind, IntoOutcome, Outcome, ok};
-
-use crate::{Ack, Message};
-
-/// One attempt at a message: all that extractors can draw on.
-#[derive(Debug)]
-pub struct Call {
-    message: Message,
-    states: Arc<States>,
-    ack: Option<Ack>,
-}
-
-impl Call {
-    pub(crate) fn new(message: Message, states: Arc<States>, ack: Option<Ack>) -> Self {
-        Self { message, states, ack }
-    }
-
-    /// The message.
-    pub fn message(&self) -> &Message {
-        &self.message
-    }
-}
+pub use output::{Outbox, Reply};
+#[cfg(feature = "tower")]
+pub use tower::{ServiceHandler, service};
+pub(crate) use transaction::Transactional;
+pub use transaction::{Transaction, TransactionManager};
 
 /// Something that handles messages: any async function or closure that takes up to six
 /// [extractors](Extract) and returns an [`IntoOutcome`]. `Args` only tells those apart.
@@ -79,9 +77,10 @@ macro_rules! handler {
                 Box::pin(async move {
                     $(let $arg = match $Arg::extract(&mut call) {
                         Ok(argument) => argument,
-                        Err(failure) => return Outcome::Failed(failure),
+                        Err(failure) => return call.complete(Outcome::Failed(failure)),
                     };)*
-                    self($($arg),*).await.into_outcome()
+                    let outcome = self($($arg),*).await.into_outcome();
+                    call.complete(outcome)
                 })
             }
 
@@ -100,7 +99,9 @@ macro_rules! handler {
             fn call(&self, mut call: Call) -> BoxFuture<'_, Outcome> {
                 let function = self.0.clone();
                 Box::pin(on_blocking_thread(move || {
-                    Ok(function($($Arg::extract(&mut call)?),*).into_outcome())
+                    let mut run = || Ok::<R, Failure>(function($($Arg::extract(&mut call)?),*));
+                    let outcome = run().into_outcome();
+                    call.complete(outcome)
                 }))
             }
 
@@ -119,32 +120,13 @@ handler!(A a, B b, C c, D d);
 handler!(A a, B b, C c, D d, E e);
 handler!(A a, B b, C c, D d, E e, G g);
 
-async fn on_blocking_thread(
-    work: impl FnOnce() -> Result<Outcome, Failure> + Send + 'static,
-) -> Outcome {
+async fn on_blocking_thread(work: impl FnOnce() -> Outcome + Send + 'static) -> Outcome {
     let span = tracing::Span::current();
     match tokio::task::spawn_blocking(move || span.in_scope(work)).await {
-        Ok(result) => result.into_outcome(),
+        Ok(outcome) => outcome,
         Err(error) => Outcome::Failed(match error.try_into_panic() {
             Ok(payload) => Failure::from_panic(&*payload),
             Err(cancelled) => cancelled.into(),
         }),
     }
-}
-
-/// A handler without its argument types.
-pub(crate) trait Erased: Send + Sync {
-    fn call(&self, call: Call) -> BoxFuture<'_, Outcome>;
-}
-
-pub(crate) fn erase<Args: 'static>(handler: impl Handler<Args>) -> Box<dyn Erased> {
-    struct Typed<H, Args>(H, std::marker::PhantomData<fn(Args)>);
-
-    impl<H: Handler<Args>, Args> Erased for Typed<H, Args> {
-        fn call(&self, call: Call) -> BoxFuture<'_, Outcome> {
-            self.0.call(call)
-        }
-    }
-
-    Box::new(Typed(handler, std::marker::PhantomData))
 }

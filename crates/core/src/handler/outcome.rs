@@ -2,11 +2,15 @@
 
 use std::error::Error;
 use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Reply;
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
 /// What should become of a message. Most handlers return `()` or a `Result` instead.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 #[must_use]
 pub enum Outcome {
@@ -18,6 +22,52 @@ pub enum Outcome {
     Reject,
     /// The attempt failed: the retry and failure policies decide.
     Failed(Failure),
+    /// It is done once this reply is published.
+    Reply(Reply),
+    /// One outcome for each item of a batch, in their order.
+    Each(Vec<Outcome>),
+}
+
+impl Outcome {
+    /// Whether the attempt's work should stand: for a batch, that of any item.
+    pub fn is_success(&self) -> bool {
+        match self {
+            Self::Ack | Self::Reply(_) => true,
+            Self::Each(outcomes) => outcomes.iter().any(Self::is_success),
+            Self::Requeue | Self::Reject | Self::Failed(_) => false,
+        }
+    }
+
+    /// The failure, if nothing else came of the attempt. Of a batch's, one that may pass.
+    pub(crate) fn failure(&self) -> Option<&Failure> {
+        match self {
+            Self::Failed(failure) => Some(failure),
+            Self::Each(each) => {
+                let failures: Option<Vec<_>> = each.iter().map(Self::failure).collect();
+                failures?.into_iter().min_by_key(|failure| failure.kind == FailureKind::Permanent)
+            }
+            _ => None,
+        }
+    }
+
+    /// What this says of each of `count` messages.
+    pub(crate) fn for_each_of(self, count: usize) -> impl Iterator<Item = Self> {
+        let (each, all) = match self {
+            Self::Each(each) if each.len() == count => (each, None),
+            Self::Each(each) => {
+                let text = format!("the handler gave {} verdicts for {count} items", each.len());
+                (Vec::new(), Some(Self::Failed(text.into())))
+            }
+            all => (Vec::new(), Some(all)),
+        };
+        let all = all.map(|mut all| {
+            if let Self::Failed(failure) = &mut all {
+                failure.is_shared = count > 1;
+            }
+            std::iter::repeat_n(all, count)
+        });
+        each.into_iter().chain(all.into_iter().flatten())
+    }
 }
 
 /// A failed attempt. Any error converts into one, so `?` works in a handler that returns
@@ -32,9 +82,13 @@ pub enum Outcome {
 ///     Ok(())
 /// }
 /// ```
+#[derive(Clone)]
 pub struct Failure {
     kind: FailureKind,
-    error: BoxError,
+    error: Arc<dyn Error + Send + Sync>,
+    wait: Option<Duration>,
+    /// It is that of a whole batch, so any one item may be innocent.
+    pub(crate) is_shared: bool,
 }
 
 /// How a [`Failure`] is treated.
@@ -51,6 +105,8 @@ pub enum FailureKind {
     Panicked,
     /// The handler passed its timeout: treated as overloaded.
     TimedOut,
+    /// The container cannot go on: it stops, and the message goes back to its queue.
+    Fatal,
 }
 
 impl Failure {
@@ -62,6 +118,24 @@ impl Failure {
     /// A failure that says that the downstream needs less concurrency, such as an HTTP 429.
     pub fn overloaded(error: impl Into<BoxError>) -> Self {
         Self::from(error).with_kind(FailureKind::Overloaded)
+    }
+
+    /// A failure that stops the container.
+    pub fn fatal(error: impl Into<BoxError>) -> Self {
+        Self::from(error).with_kind(FailureKind::Fatal)
+    }
+
+    /// Asks for the next attempt, if one is left, after this long.
+    ///
+    /// A wait above the longest back-off is held by the broker, rounded up by a third at most,
+    /// unless the container orders by key or the queue is temporary.
+    #[must_use]
+    pub fn retry_after(self, wait: Duration) -> Self {
+        Self { wait: Some(wait), ..self }
+    }
+
+    pub(crate) fn wait(&self) -> Option<Duration> {
+        self.wait
     }
 
     /// The same error, treated another way.
@@ -89,7 +163,12 @@ impl Failure {
 
 impl<E: Into<BoxError>> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self { kind: FailureKind::Transient, error: error.into() }
+        Self {
+            kind: FailureKind::Transient,
+            error: error.into().into(),
+            wait: None,
+            is_shared: false,
+        }
     }
 }
 
@@ -133,7 +212,7 @@ pub fn ok() -> Result<(), Failure> {
 /// What a handler may return.
 #[diagnostic::on_unimplemented(
     message = "a handler cannot return `{Self}`",
-    note = "return `()`, an `Outcome`, or a `Result` of either whose error is `Send + Sync`"
+    note = "return `()`, an `Outcome`, a `Reply`, `Json<T>`, or a `Result` of one whose error is `Send + Sync`"
 )]
 pub trait IntoOutcome {
     /// Says what should become of the message.
@@ -155,5 +234,19 @@ impl IntoOutcome for () {
 impl<T: IntoOutcome, E: Into<Failure>> IntoOutcome for Result<T, E> {
     fn into_outcome(self) -> Outcome {
         self.map_or_else(|error| Outcome::Failed(error.into()), T::into_outcome)
+    }
+}
+
+/// `None` acks without a reply.
+impl<T: IntoOutcome> IntoOutcome for Option<T> {
+    fn into_outcome(self) -> Outcome {
+        self.map_or(Outcome::Ack, T::into_outcome)
+    }
+}
+
+/// One for each item of a batch.
+impl<T: IntoOutcome> IntoOutcome for Vec<T> {
+    fn into_outcome(self) -> Outcome {
+        Outcome::Each(self.into_iter().map(T::into_outcome).collect())
     }
 }

@@ -2,91 +2,76 @@
 
 use std::time::Duration;
 
-use crate::FailureKind;
+use crate::{Failure, FailureKind, Retry};
 
-/// How often a message is tried before the container gives up on it.
-///
-/// The default is three attempts, 200 ms and 400 ms apart. The message stays unacked meanwhile.
-/// Where order matters, a retry keeps its place; otherwise its slot is free while it waits.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-#[must_use]
-pub struct Retry {
-    /// Attempts in place, the first one included.
-    pub attempts: u32,
-    /// The first wait.
-    pub backoff: Duration,
-    /// How much longer each wait is than the one before.
-    pub multiplier: f64,
-    /// The longest wait, unless the first is longer.
-    pub max_backoff: Duration,
+/// RabbitMQ refuses a longer time to live.
+pub(crate) const MAX_DELAY: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Next {
+    /// Try again here after this long.
+    Wait(Duration),
+    /// Have the broker hold a copy for this long.
+    Delay(Duration),
+    GiveUp,
 }
 
-impl Default for Retry {
-    fn default() -> Self {
-        Self {
-            attempts: 3,
-            backoff: Duration::from_millis(200),
-            multiplier: 2.0,
-            max_backoff: Duration::from_secs(10),
+/// Decides after `attempt` has failed. `may_delay` says whether the message may leave its place.
+pub(crate) fn next(retry: &Retry, attempt: u32, failure: &Failure, may_delay: bool) -> Next {
+    let delayed = attempt.checked_sub(retry.in_place).map(|index| retry.delays.get(index as usize));
+    let longest = retry.max_backoff.max(retry.backoff);
+    match (delayed, failure.wait()) {
+        _ if failure.kind() == FailureKind::Permanent => Next::GiveUp,
+        (Some(None), _) => Next::GiveUp,
+        (_, Some(asked)) if may_delay && asked > longest => Next::Delay(round_up(asked)),
+        (_, Some(asked)) => Next::Wait(asked),
+        (Some(Some(delay)), None) => Next::Delay(*delay),
+        (None, None) => {
+            let wait = retry.backoff.as_secs_f64() * retry.multiplier.powf((attempt - 1).into());
+            Next::Wait(Duration::try_from_secs_f64(wait).map_or(longest, |wait| wait.min(longest)))
         }
     }
 }
 
-impl Retry {
-    /// This many attempts, the first one included: 1 turns retries off.
-    pub fn attempts(attempts: u32) -> Self {
-        Self { attempts, ..Self::default() }
-    }
-
-    /// Sets the first wait.
-    pub fn backoff(self, backoff: Duration) -> Self {
-        Self { backoff, ..self }
-    }
-
-    /// The wait before the next attempt, or `None` to give up.
-    pub(crate) fn after(&self, attempt: u32, kind: FailureKind) -> Option<Duration> {
-        (kind != FailureKind::Permanent && attempt < self.attempts).then(|| {
-            let wait = self.backoff.as_secs_f64() * self.multiplier.powf((attempt - 1).into());
-            let longest = self.max_backoff.max(self.backoff);
-            Duration::try_from_secs_f64(wait).map_or(longest, |wait| wait.min(longest))
-        })
-    }
-}
-
-/// What becomes of a message that has used up its attempts.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum OnFailure {
-    /// Copy it to `<queue>.parked` with the reason, and ack it once the copy is safe there.
-    ///
-    /// The parking queue is a quorum queue, declared at start unless it exists. A broker policy
-    /// whose pattern is `^orders` also matches `orders.parked`: end it with `$`.
-    ///
-    /// An exclusive or auto-delete queue that the container declares gets no parking queue, which
-    /// would outlive it. Its failures are rejected.
-    #[default]
-    Park,
-    /// The same in this queue, which several containers may share.
-    ParkIn(String),
-    /// Have the broker dead-letter it, or **drop** it if its queue has no dead-letter exchange.
-    Reject,
-    /// Put it back in its queue, with fresh attempts. As in Spring, a permanent failure is
-    /// rejected instead, and a quorum queue drops a message at its delivery limit.
-    Requeue,
+/// Each delay needs a queue, so those that handlers choose come from a ladder of ten per decade.
+fn round_up(delay: Duration) -> Duration {
+    let rungs = [100, 120, 150, 200, 250, 300, 400, 500, 600, 800];
+    let ladder = (0..10).flat_map(|decade| rungs.map(|rung| rung * 10_u64.pow(decade)));
+    ladder
+        .map(Duration::from_millis)
+        .find(|rung| *rung >= delay)
+        .unwrap_or(MAX_DELAY)
+        .min(MAX_DELAY)
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Next::*;
     use super::*;
 
+    const MS: Duration = Duration::from_millis(1);
+
+    fn steps(retry: &Retry, failure: &Failure) -> Vec<Next> {
+        (1..)
+            .map(|attempt| next(retry, attempt, failure, true))
+            .take_while(|n| *n != GiveUp)
+            .collect()
+    }
+
     #[test]
-    fn waits_grow_to_a_cap_until_attempts_run_out() {
-        let waits = |retry: Retry, kind| -> Vec<_> {
-            (1..).map_while(|n| retry.after(n, kind)).map(|wait| wait.as_millis()).collect()
-        };
-        assert_eq!(waits(Retry::default(), FailureKind::Transient), [200, 400]);
-        assert_eq!(waits(Retry::default(), FailureKind::Permanent), []);
-        assert_eq!(waits(Retry::attempts(5000), FailureKind::Panicked).last(), Some(&10_000));
+    fn waits_grow_to_a_cap_and_delays_follow() {
+        let failure = Failure::from("down");
+        let retry = Retry::default().delays(vec![5000 * MS]);
+        assert_eq!(steps(&retry, &failure), [Wait(200 * MS), Wait(400 * MS), Delay(5000 * MS)]);
+        assert_eq!(steps(&retry, &Failure::permanent("bad")), []);
+        assert_eq!(steps(&Retry::attempts(5000), &failure).last(), Some(&Wait(10_000 * MS)));
+    }
+
+    #[test]
+    fn a_long_wait_of_the_handlers_choosing_goes_to_the_broker_if_it_may() {
+        let asks = |millis| Failure::from("later").retry_after(millis * MS);
+        assert_eq!(steps(&Retry::attempts(2), &asks(1234)), [Wait(1234 * MS)]);
+        assert_eq!(steps(&Retry::attempts(2), &asks(43_210)), [Delay(50_000 * MS)]);
+        assert_eq!(next(&Retry::default(), 1, &asks(43_210), false), Wait(43_210 * MS));
     }
 }

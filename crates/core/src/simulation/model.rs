@@ -13,13 +13,15 @@ use crate::scaler::{AdaptiveScaler, Limits, Load, Scaler, Times};
 
 const TICK: f64 = 0.01;
 
+type Cost = Box<dyn Fn(&mut Rng, usize) -> f64>;
+
 /// Times are in seconds.
 pub(super) struct World {
     pub(super) backlog: usize,
     /// Messages that come later, at random: how many, and how many a second.
     pub(super) arrivals: (usize, f64),
     /// The time of a job on an idle downstream, given its number.
-    pub(super) cost: Box<dyn Fn(&mut Rng, usize) -> f64>,
+    pub(super) cost: Cost,
     /// How much slower a call is, given the calls under way and the share of jobs done.
     pub(super) slowdown: Box<dyn Fn(f64, f64) -> f64>,
     pub(super) range: (usize, usize),

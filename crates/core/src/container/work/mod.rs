@@ -1,21 +1,35 @@
 //! The worker tasks of one consumer. They outlive its channels, so a handler whose delivery
 //! became void keeps its slot until it ends.
 
+mod attempt;
+mod conclude;
+mod copy;
+mod count;
+mod gate;
+mod memory;
+mod prepare;
+mod tally;
+mod trial;
+
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
+use count::Counted;
+pub(super) use gate::Gate;
+pub(super) use memory::Memory;
 use parking_lot::Mutex;
+use tally::Tally;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::count::Counted;
 use super::engine::{Engine, Report};
+use crate::Batching;
 use crate::consumer::{Buffer, Job};
-use crate::scaler::Times;
 
 /// A worker that never has to wait lets other tasks run after this long, or this many messages.
 const TURN: (Duration, u32) = (Duration::from_micros(200), 256);
@@ -33,6 +47,12 @@ pub(super) struct Crew {
     pub(super) running: AtomicUsize,
     /// Messages that hold no slot while they wait for a retry, a copy or a manual ack.
     pub(super) aside: AtomicUsize,
+    /// Workers that hold part of a batch, and wait for the rest.
+    filling: AtomicUsize,
+    /// The queues that the current channel reads.
+    pub(super) subscribed: Mutex<Vec<Arc<str>>>,
+    /// Held by the worker that is filling a batch, so that the others do not halve it.
+    gathering: tokio::sync::Mutex<()>,
     /// The sum of the windows on the current channel.
     pub(super) prefetch: AtomicUsize,
     pub(super) tally: Mutex<Tally>,
@@ -40,23 +60,6 @@ pub(super) struct Crew {
     pub(super) demand_changed: Notify,
     /// A worker has woken.
     pub(super) activity: Notify,
-}
-
-#[derive(Default)]
-pub(super) struct Tally {
-    /// Since the supervisor last took it.
-    pub(super) recent: Recent,
-    pub(super) succeeded: u64,
-    pub(super) failed: u64,
-    /// How many turns in a slot have ended, and their total time.
-    pub(super) turns: (u64, Duration),
-}
-
-#[derive(Default)]
-pub(super) struct Recent {
-    pub(super) succeeded: Times,
-    pub(super) failed: u64,
-    pub(super) overloaded: u64,
 }
 
 impl Crew {
@@ -73,6 +76,9 @@ impl Crew {
             tasks: TaskTracker::new(),
             running: AtomicUsize::new(0),
             aside: AtomicUsize::new(0),
+            filling: AtomicUsize::new(0),
+            subscribed: Mutex::default(),
+            gathering: tokio::sync::Mutex::default(),
             prefetch: AtomicUsize::new(0),
             tally: Mutex::default(),
             demand_changed: Notify::new(),
@@ -92,6 +98,24 @@ impl Crew {
         if slots != before {
             self.staff();
             self.demand_changed.notify_one();
+        }
+    }
+
+    /// Lets the workers empty the buffer, until `deadline` completes.
+    pub(super) async fn drain(&self, deadline: impl Future) {
+        // It polls, so that taking a job need not signal anyone.
+        let emptied = async {
+            while !self.is_halted()
+                && (self.buffer.ready_and_blocked() != (0, 0)
+                    || self.filling.load(SeqCst) + self.running.load(SeqCst) > 0)
+            {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            _ = deadline => {}
+            () = emptied => {}
         }
     }
 
@@ -123,25 +147,33 @@ impl Crew {
         self.tasks.wait().await;
     }
 
-    /// Waits for `event`, and says whether it came before a halt and while `job` still counts.
-    pub(super) async fn wait(&self, job: &Job, event: impl Future<Output = ()>) -> bool {
+    /// Waits for `event`, unless the crew halts or `job` becomes void first.
+    async fn wait<T>(&self, job: &Job, event: impl Future<Output = T>) -> Option<T> {
         let halt = self.halt.lock().clone();
+        let void = job.ack.channel().map(|origin| origin.token()).unwrap_or_default();
         tokio::select! {
             biased;
-            () = halt.cancelled() => false,
-            () = job.ack.voided() => false,
-            () = event => true,
+            () = halt.cancelled() => None,
+            () = void.cancelled() => None,
+            value = event => Some(value),
         }
     }
 
-    /// Goes on with a message in a task of its own, without a slot.
-    pub(super) fn set_aside<F>(self: &Arc<Self>, work: impl FnOnce(Arc<Self>) -> F)
+    /// Returns jobs to the head of the buffer, in their order.
+    fn put_back(&self, jobs: impl DoubleEndedIterator<Item = Job>) {
+        // Gathered first: a void job must not be dropped under the buffer's lock.
+        let live: Vec<_> = jobs.filter(|job| job.ack.is_live()).collect();
+        self.buffer.put_back(live.into_iter());
+    }
+
+    /// Goes on with `count` messages in a task of its own, without a slot.
+    fn set_aside<F>(self: &Arc<Self>, count: usize, work: impl FnOnce(Arc<Self>) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
         let (crew, work) = (self.clone(), work(self.clone()));
         self.spawn(async move {
-            let _aside = Counted::new(&crew.aside);
+            let _aside = Counted::many(&crew.aside, count);
             crew.demand_changed.notify_one();
             work.await;
         });
@@ -170,8 +202,15 @@ impl Crew {
     async fn work(self: Arc<Self>) {
         let leave = |workers: usize| (workers > self.allowed()).then(|| workers - 1);
         let (mut turn_began, mut taken) = (Instant::now(), 0);
+        let (mut line, mut run, mut keys) = (VecDeque::new(), Vec::new(), Vec::new());
         while self.workers.fetch_update(SeqCst, SeqCst, leave).is_err() {
-            let Some(job) = self.next_job(&mut taken).await else { continue };
+            match self.engine.settings.batch {
+                None => line.extend(self.next_job(&mut taken).await),
+                Some(batch) => Box::pin(self.gather(batch, &mut line, &mut taken)).await,
+            }
+            if line.is_empty() {
+                continue;
+            }
             let _running = Counted::new(&self.running);
             let began = Instant::now();
             if taken == 0 {
@@ -182,11 +221,9 @@ impl Crew {
                 (turn_began, taken) = (Instant::now(), 0);
             }
             taken += 1;
-            let key = job.place.key;
-            self.process(job, began).await;
-            if let Some(key) = key {
-                self.buffer.release(key);
-            }
+            keys.extend(line.iter().filter_map(|job| job.place.key));
+            self.process(&mut line, &mut run, began).await;
+            keys.drain(..).for_each(|key| self.buffer.release(key));
         }
         self.buffer.wake_one();
         // The slots may have grown again just as this worker left.
@@ -213,6 +250,30 @@ impl Crew {
             }
         }
         None
+    }
+
+    /// Fills `line` with a batch, but waits no longer than the first message may.
+    async fn gather(&self, batch: Batching, line: &mut VecDeque<Job>, taken: &mut u32) {
+        let _turn = self.gathering.lock().await;
+        let Some(first) = self.next_job(taken).await else { return };
+        let left = batch.wait.saturating_sub(first.arrived.elapsed());
+        let void = first.ack.channel().map(|origin| origin.token()).unwrap_or_default();
+        line.push_back(first);
+        let _filling = Counted::new(&self.filling);
+        let fill = async {
+            while line.len() < batch.size.into() && !self.is_halted() {
+                match self.buffer.try_take() {
+                    Some(job) => line.push_back(job),
+                    None => self.buffer.wait(|| self.is_halted()).await,
+                }
+            }
+        };
+        timeout(left, void.run_until_cancelled(fill)).await.ok();
+    }
+
+    /// How many attempts have ended.
+    pub(super) fn handled(&self) -> u64 {
+        self.tally.lock().turns.0
     }
 
     /// Messages that have begun and are not settled.

@@ -1,21 +1,23 @@
-//! The gate that every attempt passes: the circuit breaker and the rate limit of a container.
+//! The gate that every attempt passes: the circuit breaker, the rate limit, and the way that
+//! others make for a message that must run alone.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::count::Counted;
-use super::settings::Settings;
+use crate::consumer::Job;
 use crate::policy::breaker::{Breaker, Probe};
+use crate::settings::Settings;
 
 /// Timers are coarse, so a rate limit may catch up on this much lost time.
 const CATCH_UP: Duration = Duration::from_millis(5);
 
-pub(super) struct Gate {
+pub(in crate::container) struct Gate {
     breaker: Option<Mutex<Breaker>>,
     /// These two mirror the breaker, so that a healthy container takes no lock.
     open: AtomicBool,
@@ -26,10 +28,14 @@ pub(super) struct Gate {
     /// The gap between attempts, and when the next may start.
     pace: Option<(Duration, tokio::sync::Mutex<Instant>)>,
     paced: AtomicUsize,
+    /// Attempts under way, and those that run alone or wait to.
+    inside: AtomicUsize,
+    loners: AtomicUsize,
+    solitude: tokio::sync::Mutex<()>,
 }
 
 impl Gate {
-    pub(super) fn new(settings: &Settings) -> Self {
+    pub(in crate::container) fn new(settings: &Settings) -> Self {
         let pace = |rate: f64| (Duration::from_secs_f64(rate.recip()), Instant::now().into());
         Self {
             breaker: settings.circuit_breaker.then(Mutex::default),
@@ -39,20 +45,43 @@ impl Gate {
             lines: Default::default(),
             pace: settings.rate_limit.map(pace),
             paced: AtomicUsize::new(0),
+            inside: AtomicUsize::new(0),
+            loners: AtomicUsize::new(0),
+            solitude: tokio::sync::Mutex::default(),
         }
     }
 
-    /// Whether an attempt may start without asking.
-    pub(super) fn is_clear(&self) -> bool {
-        self.pace.is_none() && !self.breaker_is_open()
+    /// Lets an attempt in, if nothing could make it wait.
+    pub(super) fn try_enter(&self, run: &[Job]) -> Option<Counted<'_>> {
+        let is_clear = self.pace.is_none() && !self.breaker_is_open() && !run[0].progress.suspect;
+        is_clear.then(|| Counted::new(&self.inside)).filter(|_| self.loners.load(SeqCst) == 0)
     }
 
-    pub(super) fn breaker_is_open(&self) -> bool {
+    /// Waits until nobody runs alone.
+    pub(super) async fn enter(&self) -> Counted<'_> {
+        let _turn = self.solitude.lock().await;
+        Counted::new(&self.inside)
+    }
+
+    /// Keeps others out, and waits up to `patience` for those inside to finish.
+    pub(super) async fn enter_alone(&self, patience: Duration) -> impl Send + '_ {
+        let loner = Counted::new(&self.loners);
+        let turn = self.solitude.lock().await;
+        let emptied = async {
+            while self.inside.load(SeqCst) > 0 {
+                sleep(Duration::from_millis(1)).await;
+            }
+        };
+        timeout(patience, emptied).await.ok();
+        (loner, turn)
+    }
+
+    pub(in crate::container) fn breaker_is_open(&self) -> bool {
         self.open.load(Relaxed)
     }
 
-    pub(super) fn is_throttling(&self) -> bool {
-        self.breaker_is_open() || self.paced.load(Relaxed) > 0
+    pub(in crate::container) fn is_throttling(&self) -> bool {
+        self.breaker_is_open() || self.paced.load(Relaxed) + self.loners.load(Relaxed) > 0
     }
 
     pub(super) async fn pass_breaker(&self, probe: Probe) {
@@ -67,7 +96,7 @@ impl Gate {
         }
     }
 
-    pub(super) async fn pass_rate_limit(&self) {
+    pub(super) async fn pass_rate_limit(&self, messages: usize) {
         let Some((gap, next)) = &self.pace else { return };
         let _waiting = Counted::new(&self.paced);
         let mut next = next.lock().await;
@@ -75,7 +104,7 @@ impl Gate {
             sleep_until(*next).await;
         }
         let now = Instant::now();
-        *next = if now - *next > CATCH_UP { now } else { *next } + *gap;
+        *next = if now - *next > CATCH_UP { now } else { *next } + gap.mul_f64(messages as f64);
     }
 
     /// Notes a success, or the failure of a first attempt. If that opens or closes the breaker,

@@ -8,11 +8,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::crew::Crew;
-use super::{Layout, Prefetch};
-use crate::BlockingQueueConsumer;
 use crate::consumer::Traffic;
+use crate::container::work::Crew;
 use crate::policy::prefetch::{Demand, Resize, Sizer};
+use crate::{BlockingQueueConsumer, Layout};
 
 /// Reviews come this often after a change, and ever less often while nothing changes.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(200));
@@ -54,8 +53,9 @@ impl Tuner {
 
     /// The prefetch for a new subscription, one of `queues`.
     pub(super) fn initial(&mut self, queue: &Arc<str>, queues: usize) -> NonZeroU16 {
-        if let Prefetch::Fixed(count) = self.crew.engine.settings.prefetch {
-            return NonZeroU16::new(count).unwrap_or(NonZeroU16::MIN);
+        if let Some(count) = self.fixed() {
+            return NonZeroU16::new(count.try_into().unwrap_or(u16::MAX))
+                .unwrap_or(NonZeroU16::MIN);
         }
         let body = self.lanes.remove(queue).map_or(0, |lane| lane.body);
         self.lanes.insert(queue.clone(), Lane { body, ..Lane::default() });
@@ -64,7 +64,7 @@ impl Tuner {
 
     /// Waits until a review is due. An idle consumer sets no timer.
     pub(super) async fn due(&mut self) {
-        if self.crew.engine.settings.prefetch != Prefetch::Auto {
+        if self.fixed().is_some() {
             return std::future::pending().await;
         }
         if self.idle {
@@ -126,6 +126,11 @@ impl Tuner {
         self.pause = PAUSES.0;
     }
 
+    fn fixed(&self) -> Option<usize> {
+        let engine = &self.crew.engine;
+        engine.settings.fixed_prefetch(engine.plan.borrow().concurrency.max)
+    }
+
     /// What falls to each of `queues` busy queues.
     fn share(&self, queues: usize) -> Demand {
         let (crew, engine, queues) = (&self.crew, &self.crew.engine, queues.max(1));
@@ -136,11 +141,12 @@ impl Tuner {
             Layout::Simple => (1, range.max),
             Layout::Direct => (1, range.max * plan.queues.len().max(1)),
         };
+        let least = engine.settings.least_prefetch();
         let aside = crew.aside.load(Relaxed) + crew.buffer.ready_and_blocked().1;
         let aside = if engine.gate.breaker_is_open() { aside.min(LOOK_PAST) } else { aside };
         Demand {
-            slots: crew.slots().div_ceil(queues),
-            floor: floor.div_ceil(queues),
+            slots: (crew.slots() * engine.settings.batch_size()).div_ceil(queues).max(least),
+            floor: floor.div_ceil(queues).max(least),
             may_grow: range.min < range.max && crew.slots() < range.max,
             aside: aside.div_ceil(queues),
             pace: self.pace,

@@ -1,27 +1,27 @@
 //! The life of one consumer: get a channel, keep it subscribed, wind it down, or recover.
 
+mod subscribe;
+mod tuner;
+
+use std::future::pending;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use backon::ExponentialBackoff;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
+use tuner::Tuner;
 
-use super::crew::Crew;
 use super::engine::{Engine, Plan, Report};
 use super::health::Witness;
-use super::tuner::Tuner;
+use super::work::Crew;
 use super::{Event, HealthState};
-use crate::backend::ErrorKind;
 use crate::consumer::cancelled_by_broker;
-use crate::policy::backoff;
 use crate::policy::prefetch::Resize;
+use crate::policy::recovery::{Faults, Scene, Verdict};
 use crate::{BlockingQueueConsumer, Error, Result};
 
-/// After this long without a fault, the next one is retried at once.
-const QUIET: Duration = Duration::from_secs(2);
 /// How long a retiring consumer may work through its buffer, since handing back is not free.
 const RETIRE_GRACE: Duration = Duration::from_secs(1);
 
@@ -34,10 +34,8 @@ pub(super) struct Feeder {
     end: CancellationToken,
     plan: watch::Receiver<Plan>,
     tuner: Tuner,
-    pauses: ExponentialBackoff,
-    last_fault: Option<Instant>,
-    /// Whether it has reported that it reads all its queues, since the last fault.
-    ready: bool,
+    faults: Faults,
+    gave_up: bool,
 }
 
 impl Feeder {
@@ -46,9 +44,8 @@ impl Feeder {
             engine: crew.engine.clone(),
             plan: crew.engine.plan.subscribe(),
             tuner: Tuner::new(crew.clone()),
-            pauses: backoff::recovery(),
-            last_fault: None,
-            ready: false,
+            faults: Faults::new(crew.engine.settings.recovery.clone()),
+            gave_up: false,
             crew,
             only,
             end,
@@ -73,10 +70,9 @@ impl Feeder {
                     }
                 }
             };
-            self.crew.prefetch.store(0, Relaxed);
+            self.publish_windows(None);
             if let Some(fault) = fault {
-                let pause = self.note_fault(None, fault);
-                end.run_until_cancelled(sleep(pause)).await;
+                end.run_until_cancelled(self.recover(None, fault)).await;
             }
         }
         self.crew.halt();
@@ -91,7 +87,15 @@ impl Feeder {
             self.report_health(None, Some(HealthState::Paused), None);
             self.plan.changed().await.ok();
         }
-        BlockingQueueConsumer::open(&self.engine.broker, self.crew.buffer.clone()).await
+        let engine = &self.engine;
+        // An exclusive queue can be read only on the connection that declared it.
+        let is_bound =
+            self.plan.borrow().queues.iter().any(|queue| engine.topology.is_temporary(queue));
+        if self.faults.suspects_a_message() && !is_bound {
+            engine.apart.get_or_init(|| engine.broker.apart());
+        }
+        let broker = engine.apart.get().unwrap_or(&engine.broker);
+        BlockingQueueConsumer::open(broker, self.crew.buffer.clone(), engine.consumer.clone()).await
     }
 
     /// Follows the plan on one channel. `Ok` asks for that channel to be closed.
@@ -107,16 +111,14 @@ impl Feeder {
             self.crew.resume();
             let retry_at = self.reconcile(consumer, &plan).await?;
             loop {
-                let windows =
-                    consumer.subscriptions().values().map(|s| usize::from(s.prefetch.get()));
-                self.crew.prefetch.store(windows.sum(), Relaxed);
+                self.publish_windows(Some(consumer));
                 tokio::select! {
                     _ = self.plan.changed() => break,
                     () = sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => break,
                     trouble = consumer.trouble() => {
                         let queue = trouble?;
                         consumer.cancel(&queue).await?;
-                        sleep(self.note_fault(Some(&queue), cancelled_by_broker(&queue))).await;
+                        self.recover(Some(&queue), cancelled_by_broker(&queue)).await;
                         break;
                     }
                     () = self.tuner.due() => if self.tune(consumer).await? {
@@ -127,50 +129,12 @@ impl Feeder {
         }
     }
 
-    /// Makes the subscriptions match the plan. If a queue is missing, says when to look again.
-    async fn reconcile(
-        &mut self,
-        consumer: &mut BlockingQueueConsumer,
-        plan: &Plan,
-    ) -> Result<Option<Instant>> {
-        let queues = self.only.clone().map_or_else(|| plan.queues.to_vec(), |only| vec![only]);
-        let mut unwanted: Vec<_> = consumer.subscriptions().keys().cloned().collect();
-        unwanted.retain(|queue| queues.binary_search(queue).is_err());
-        for queue in unwanted {
-            consumer.cancel(&queue).await?;
-            self.crew.buffer.hand_back(|job| job.message.queue() == &*queue);
-        }
-        let mut missing = Vec::new();
-        for queue in &queues {
-            if !consumer.subscriptions().contains_key(queue) {
-                match self.engine.topology.prepare(queue, self.engine.parking_queue(queue)).await {
-                    Ok(()) => {}
-                    Err(fault) if fault.kind().is_some_and(ErrorKind::is_refusal) => {
-                        missing.push((queue, fault));
-                        continue;
-                    }
-                    Err(fault) => return Err(fault),
-                }
-            }
-        }
-        // A start that is about to fail must not handle messages first.
-        let starting = !self.engine.started.is_cancelled();
-        for queue in queues.iter().filter(|queue| missing.iter().all(|(other, _)| other != queue)) {
-            if starting && !missing.is_empty() {
-                break;
-            }
-            if !consumer.subscriptions().contains_key(queue) {
-                consumer.subscribe(queue, self.tuner.initial(queue, queues.len())).await?;
-            }
-            self.report_health(Some(queue), Some(HealthState::Consuming), None);
-        }
-        if missing.is_empty() && !std::mem::replace(&mut self.ready, true) {
-            let (consumer, recovered) = (self.crew.id, self.last_fault.is_some());
-            self.engine.emit(Event::ConsumerStarted { consumer, recovered });
-            self.engine.report(Report::Ready(consumer));
-        }
-        let pauses = missing.into_iter().map(|(queue, fault)| self.note_fault(Some(queue), fault));
-        Ok(pauses.max().map(|pause| Instant::now() + pause))
+    fn publish_windows(&self, consumer: Option<&BlockingQueueConsumer>) {
+        let windows = || consumer.into_iter().flat_map(BlockingQueueConsumer::subscriptions);
+        self.crew
+            .prefetch
+            .store(windows().map(|(_, s)| usize::from(s.prefetch.get())).sum(), Relaxed);
+        *self.crew.subscribed.lock() = windows().map(|(queue, _)| queue.clone()).collect();
     }
 
     /// Resizes what needs it. Says whether the channel must be replaced for that.
@@ -218,7 +182,7 @@ impl Feeder {
             crew.finished().await;
             if !leave {
                 self.report_health(None, Some(HealthState::Paused), None);
-                std::future::pending::<()>().await;
+                pending::<()>().await;
             }
         };
         tokio::select! {
@@ -240,8 +204,9 @@ impl Feeder {
     /// Finishes running work, hands back the rest, and closes the channel behind the acks.
     async fn wind_down(&mut self, mut consumer: BlockingQueueConsumer) -> Result<()> {
         let (crew, engine) = (&self.crew, &self.engine);
+        let drains = engine.settings.shutdown.drain;
         // An ordered consumer keeps its queue, and its turn there, until it holds nothing.
-        if engine.is_ordered() {
+        if engine.is_ordered() && !drains {
             consumer.keep_returns();
         } else {
             if !matches!(
@@ -250,8 +215,10 @@ impl Feeder {
             ) {
                 consumer.keep_returns();
             }
-            let retiring = tokio::time::timeout(RETIRE_GRACE, crew.buffer.emptied());
-            engine.stop.run_until_cancelled(retiring).await;
+            match drains {
+                true => crew.drain(engine.abort.cancelled()).await,
+                false => crew.drain(engine.stop.run_until_cancelled(sleep(RETIRE_GRACE))).await,
+            }
             crew.halt();
             crew.buffer.hand_back(|_| true);
         }
@@ -260,20 +227,39 @@ impl Feeder {
         consumer.close_channel().await
     }
 
-    /// Reports a fault of one queue or of all, and gives the pause before the next try.
-    fn note_fault(&mut self, queue: Option<&str>, fault: Error) -> Duration {
-        let now = Instant::now();
-        let was_quiet = self.ready && self.last_fault.is_none_or(|last| now - last > QUIET);
-        (self.ready, self.last_fault) = (false, Some(now));
-        self.engine.topology.doubt();
-        self.report_health(queue, Some(HealthState::Recovering), Some(&fault.to_string()));
-        self.engine.emit(Event::ConsumerFailed { consumer: self.crew.id, error: fault.clone() });
-        self.engine.report(Report::Failed(fault));
-        if was_quiet {
-            self.pauses = backoff::recovery();
-            return Duration::ZERO;
+    /// Reports a fault of one queue or of all, and waits until it is time to try again.
+    async fn recover(&mut self, queue: Option<&str>, fault: Error) {
+        let mut cause = fault.to_string();
+        let pause = self.judge(fault, false);
+        if self.faults.suspects_a_message() {
+            cause += "; the connection keeps ending just after subscribing, so the queue may hold \
+                      a message that this client cannot read, such as one with text that is not UTF-8";
         }
-        self.pauses.next().unwrap_or_default()
+        self.report_health(queue, Some(HealthState::Recovering), Some(&cause));
+        match pause {
+            Some(pause) => sleep(pause).await,
+            None => pending().await,
+        }
+    }
+
+    /// Gives the pause before the next try, or has the container stopped.
+    fn judge(&mut self, fault: Error, partial: bool) -> Option<Duration> {
+        if self.gave_up {
+            return None;
+        }
+        let (engine, consumer) = (&self.engine, self.crew.id);
+        let scene = Scene { starting: engine.is_starting(), partial, handled: self.crew.handled() };
+        let verdict = self.faults.judge(Instant::now(), &fault, scene);
+        self.gave_up = verdict == Verdict::GiveUp;
+        engine.topology.doubt();
+        engine.emit(Event::ConsumerFailed { consumer, error: fault.clone(), fatal: self.gave_up });
+        let (report, pause) = match verdict {
+            Verdict::Retry(pause) => (Report::Failed(fault), Some(pause)),
+            Verdict::Tolerate(pause) => (Report::Ready(consumer), Some(pause)),
+            Verdict::GiveUp => (Report::Fatal(fault), None),
+        };
+        engine.report(report);
+        pause
     }
 
     fn report_health(&self, queue: Option<&str>, state: Option<HealthState>, cause: Option<&str>) {

@@ -1,0 +1,106 @@
+//! Makes one channel's subscriptions match the plan, as far as the broker allows.
+
+use std::sync::Arc;
+
+use tokio::time::{Instant, sleep};
+
+use super::Feeder;
+use crate::backend::ErrorKind;
+use crate::container::engine::{Plan, Report};
+use crate::{BlockingQueueConsumer, Error, Event, HealthState, Result, Severity, copies};
+
+impl Feeder {
+    /// If some queues cannot be had while others can, says when to try those again.
+    pub(super) async fn reconcile(
+        &mut self,
+        consumer: &mut BlockingQueueConsumer,
+        plan: &Plan,
+    ) -> Result<Option<Instant>> {
+        let mut wanted = self.only.clone().map_or_else(|| plan.queues.to_vec(), |only| vec![only]);
+        wanted.retain(|queue| !plan.suspended.contains(queue));
+        let mut unwanted: Vec<_> = consumer.subscriptions().keys().cloned().collect();
+        unwanted.retain(|queue| wanted.binary_search(queue).is_err());
+        for queue in unwanted {
+            consumer.cancel(&queue).await?;
+            self.crew.buffer.hand_back(|job| job.message.queue() == &*queue);
+        }
+        let (mut found, mut refused) = (Vec::new(), Vec::new());
+        for queue in wanted.iter().filter(|queue| !consumer.subscriptions().contains_key(*queue)) {
+            match self.prepare(queue).await {
+                Ok(()) => found.push(queue),
+                Err(fault) if fault.kind().is_some_and(ErrorKind::is_refusal) => {
+                    refused.push((queue, fault))
+                }
+                Err(fault) => return Err(fault),
+            }
+        }
+        // Judged before anything is subscribed: a start that fails must not handle messages first.
+        let mut retry_at = None;
+        if let Some((_, fault)) = refused.first() {
+            let pause = self.judge(fault.clone(), refused.len() < wanted.len());
+            retry_at = Some(Instant::now() + pause.ok_or_else(|| fault.clone())?);
+        }
+        for (queue, fault) in refused {
+            self.report_health(
+                Some(queue),
+                Some(HealthState::Recovering),
+                Some(&fault.to_string()),
+            );
+            if let Error::MissingQueue(queue) = fault {
+                self.engine.emit(Event::QueueMissing { queue });
+            }
+        }
+        for queue in found {
+            self.subscribe(consumer, queue, wanted.len()).await?;
+        }
+        for queue in consumer.subscriptions().keys() {
+            self.report_health(Some(queue), Some(HealthState::Consuming), None);
+        }
+        if retry_at.is_none()
+            && let Some(recovered) = self.faults.up(Instant::now(), self.crew.handled())
+        {
+            self.engine.emit(Event::ConsumerStarted { consumer: self.crew.id, recovered });
+            self.engine.report(Report::Ready(self.crew.id));
+        }
+        Ok(retry_at)
+    }
+
+    /// Gets `queue` ready to be consumed, and the queues that its failures go to.
+    async fn prepare(&self, queue: &Arc<str>) -> Result<()> {
+        let (engine, settings) = (&self.engine, &self.engine.settings);
+        let is_strict = match settings.recovery.mismatch {
+            Severity::Fatal => true,
+            Severity::FailStart => engine.is_starting(),
+            Severity::Tolerate => false,
+        };
+        engine.topology.prepare(queue, is_strict).await?;
+        let parking = engine.parking_queue(queue).map(|name| copies::parking_queue(&name));
+        let delays = settings.retry.delays.iter().map(|delay| copies::delay_queue(queue, *delay));
+        for target in parking.into_iter().chain(delays) {
+            engine.topology.ensure(&target).await?;
+        }
+        Ok(())
+    }
+
+    async fn subscribe(
+        &mut self,
+        consumer: &mut BlockingQueueConsumer,
+        queue: &Arc<str>,
+        queues: usize,
+    ) -> Result<()> {
+        let (engine, delay) = (&self.engine, self.engine.settings.consume.delay);
+        let _turn = match delay.is_zero() {
+            true => None,
+            false => {
+                let turn = engine.subscribing.lock().await;
+                sleep(delay).await;
+                Some(turn)
+            }
+        };
+        let name = engine.topology.name_of(queue);
+        consumer.subscribe(queue, &name, self.tuner.initial(queue, queues)).await?;
+        let consumer_tag = consumer.subscriptions()[queue].tag.clone();
+        engine.emit(Event::Subscribed { queue: name, consumer_tag });
+        Ok(())
+    }
+}

@@ -1,0 +1,24 @@
+//! A count that stays right when a future is dropped.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
+/// Adds to a count for as long as it lives.
+pub(super) struct Counted<'a>(&'a AtomicUsize, usize);
+
+impl<'a> Counted<'a> {
+    pub(super) fn new(count: &'a AtomicUsize) -> Self {
+        Self::many(count, 1)
+    }
+
+    pub(super) fn many(count: &'a AtomicUsize, more: usize) -> Self {
+        count.fetch_add(more, SeqCst);
+        Self(count, more)
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(self.1, SeqCst);
+    }
+}

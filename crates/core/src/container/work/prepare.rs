@@ -1,0 +1,102 @@
+//! What happens to a delivery before its first attempt: checks, post-processors and splitting.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use super::Crew;
+use super::conclude::Retries;
+use crate::consumer::{Job, Progress};
+use crate::{CrashGuard, Failure, Message};
+
+/// Returns to a quorum queue before a message is a suspect: more than a deployment causes, and
+/// far fewer than the 20 at which the broker drops it.
+const SUSPECT_AFTER: i64 = 3;
+
+enum Prepared {
+    Unchanged,
+    Changed(Message),
+    /// The items of a batch, or none if the message was discarded.
+    Items(Vec<Message>),
+}
+
+impl Crew {
+    /// Gives the job back if it is ready for the handler. Items of a batch go first in `line`.
+    pub(super) fn prepare(
+        self: &Arc<Self>,
+        mut job: Job,
+        line: &mut VecDeque<Job>,
+        retries: &mut Retries,
+    ) -> Option<Job> {
+        if job.progress.prepared {
+            return Some(job);
+        }
+        let prepared = catch_unwind(AssertUnwindSafe(|| {
+            self.check(&mut job)?;
+            self.transform(&job.message)
+        }));
+        match prepared.unwrap_or_else(|payload| Err(Failure::from_panic(&*payload))) {
+            Ok(Prepared::Unchanged) => {}
+            Ok(Prepared::Changed(message)) => job.message = message,
+            Ok(Prepared::Items(items)) => {
+                let Job { ack, place, arrived, progress, message } = job;
+                let progress = Progress { prepared: true, ..progress };
+                for (item, ack) in items.into_iter().rev().zip(ack.split()) {
+                    let mut item = item.detached();
+                    item.attempt = message.attempt;
+                    line.push_front(Job { message: item, ack, place, arrived, progress });
+                }
+                return None;
+            }
+            Err(failure) => {
+                self.fail(job, failure, retries);
+                return None;
+            }
+        }
+        job.progress.prepared = true;
+        Some(job)
+    }
+
+    fn check(&self, Job { message, progress, .. }: &mut Job) -> Result<(), Failure> {
+        let settings = &self.engine.settings;
+        if let Some(defect) = message.defect() {
+            return Err(Failure::permanent(defect));
+        }
+        let (size, limit) = (message.body().len() as u64, settings.max_body);
+        if size > limit {
+            return Err(Failure::permanent(format!(
+                "the body has {size} bytes, and `max_body` is {limit}"
+            )));
+        }
+        if !message.redelivered() {
+            return Ok(());
+        }
+        progress.suspect = match settings.crash_guard {
+            CrashGuard::Counted => message.returns() >= SUSPECT_AFTER,
+            CrashGuard::Redelivered => true,
+            CrashGuard::Off => false,
+        };
+        if let Some((attempts, reason)) = self.engine.memory.recall(message) {
+            message.attempt = attempts;
+            if let Some(reason) = reason.filter(|_| attempts >= settings.retry.in_place) {
+                return Err(Failure::permanent(reason));
+            }
+            message.attempt += 1;
+        }
+        Ok(())
+    }
+
+    fn transform(&self, received: &Message) -> Result<Prepared, Failure> {
+        let mut changed = None;
+        for step in &self.engine.post_processors {
+            changed = step.process(changed.unwrap_or_else(|| received.clone()))?;
+            if changed.is_none() {
+                return Ok(Prepared::Items(Vec::new()));
+            }
+        }
+        Ok(match self.engine.splitter.split(changed.as_ref().unwrap_or(received))? {
+            Some(items) => Prepared::Items(items),
+            None => changed.map_or(Prepared::Unchanged, Prepared::Changed),
+        })
+    }
+}

@@ -1,0 +1,48 @@
+//! The figures of one consumer's attempts.
+
+use std::time::Duration;
+
+use crate::FailureKind;
+use crate::scaler::Times;
+
+#[derive(Default)]
+pub(in crate::container) struct Tally {
+    /// Since the supervisor last took it.
+    pub(in crate::container) recent: Recent,
+    /// Messages, so each item of a batch counts.
+    pub(in crate::container) succeeded: u64,
+    pub(in crate::container) failed: u64,
+    /// How many turns in a slot have ended, and their total time.
+    pub(in crate::container) turns: (u64, Duration),
+}
+
+#[derive(Default)]
+pub(in crate::container) struct Recent {
+    pub(in crate::container) succeeded: Times,
+    pub(in crate::container) failed: u64,
+    pub(in crate::container) overloaded: u64,
+}
+
+impl Tally {
+    /// `failure` is set if nothing in the attempt succeeded. `turn` includes the wait at the gate.
+    pub(super) fn record(
+        &mut self,
+        messages: usize,
+        failed: usize,
+        failure: Option<FailureKind>,
+        time: Duration,
+        turn: Duration,
+    ) {
+        self.turns = (self.turns.0 + 1, self.turns.1 + turn);
+        self.succeeded += messages.saturating_sub(failed) as u64;
+        self.failed += failed as u64;
+        match failure {
+            None => self.recent.succeeded.record(time),
+            Some(kind) => {
+                self.recent.failed += 1;
+                let overloaded = matches!(kind, FailureKind::Overloaded | FailureKind::TimedOut);
+                self.recent.overloaded += u64::from(overloaded);
+            }
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The trial of a message that may have killed a process.
+//!
+//! A crash returns every prefetched message, so a high delivery count proves nothing. A suspect
+//! therefore runs alone, with a marker on the broker that is removed afterwards. Markers that are
+//! still there at its next delivery are crashes of its own.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::Crew;
+use super::conclude::{Retries, Stopwatch};
+use crate::amqp::Publication;
+use crate::consumer::Job;
+use crate::{Error, Failure, copies};
+
+/// One unfinished run may be bad luck.
+const GUILTY_AFTER: u32 = 2;
+/// Without markers, a message is parked at this count, before the broker drops it at 20.
+const LAST_CHANCE: i64 = 15;
+/// The longest that others make way for a suspect, and that it waits for them to.
+const SOLITUDE: Duration = Duration::from_secs(10);
+
+impl Crew {
+    /// Makes the attempt at the one suspect in `run`, or gives up on it. Says whether it did either.
+    pub(super) async fn try_suspect(
+        self: &Arc<Self>,
+        run: &mut Vec<Job>,
+        watch: &mut Stopwatch,
+        retries: &mut Retries,
+    ) -> bool {
+        let engine = &self.engine;
+        let Some(alone) = self.wait(&run[0], engine.gate.enter_alone(SOLITUDE)).await else {
+            return false;
+        };
+        let markers = copies::trial_queue(&run[0].message);
+        let name = markers.name.clone();
+        let marked = async {
+            let crashes = engine.broker.declare(markers).await?.map_or(0, |info| info.ready);
+            if crashes < GUILTY_AFTER {
+                engine.broker.publish_within(&[Publication::to_queue(&name)], SOLITUDE).await?;
+            }
+            Ok::<_, Error>(crashes)
+        };
+        let (marked, returns) = (marked.await, run[0].message.returns());
+        let verdict = match &marked {
+            Ok(crashes) => (*crashes >= GUILTY_AFTER).then(|| {
+                format!("the process ended {crashes} times while it handled this message alone")
+            }),
+            Err(error) => {
+                tracing::warn!(container = engine.name, error = ?error.to_string(), "no crash marker");
+                (returns >= LAST_CHANCE)
+                    .then(|| format!("it has gone back to its queue {returns} times"))
+            }
+        };
+        let may_start = self.may_start(run);
+        if may_start && let Some(reason) = verdict {
+            run.drain(..)
+                .for_each(|job| self.fail(job, Failure::permanent(reason.as_str()), retries));
+        } else if may_start {
+            run[0].progress.suspect = false;
+            watch.began = Instant::now();
+            let make_way = async move {
+                sleep(SOLITUDE).await;
+                drop(alone);
+                std::future::pending().await
+            };
+            tokio::select! {
+                () = self.attempt(run, *watch, retries) => {}
+                () = make_way => {}
+            }
+        }
+        if marked.is_ok() {
+            // If this fails the queue expires, and one stray marker convicts nobody.
+            engine.broker.delete_queue(&name).await.ok();
+        }
+        may_start
+    }
+}

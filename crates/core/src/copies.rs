@@ -1,0 +1,144 @@
+//! The stored format of parked and delayed messages, and of the queues that hold them.
+//!
+//! Users keep these across releases, so a change here needs a migration. `docs/reliability.md`
+//! describes the format.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use crate::Message;
+use crate::amqp::{Publication, Queue, Value};
+use crate::backend::Delivery;
+
+pub(crate) const REASON: &str = "x-exception-message";
+pub(crate) const EXCHANGE: &str = "x-original-exchange";
+pub(crate) const ROUTING_KEY: &str = "x-original-routingKey";
+pub(crate) const QUEUE: &str = "x-leveret-queue";
+pub(crate) const ATTEMPTS: &str = "x-leveret-attempts";
+pub(crate) const PARKED_AT: &str = "x-leveret-parked-at";
+pub(crate) const RETRY: &str = "x-leveret-retry";
+pub(crate) const TRANSIENT: &str = "x-leveret-transient";
+pub(crate) const EXPIRATION: &str = "x-leveret-expiration";
+const USER_ID: &str = "x-leveret-user-id";
+const DEATH: &str = "x-leveret-death";
+
+pub(crate) fn default_parking_name(queue: &str) -> String {
+    format!("{queue}.parked")
+}
+
+pub(crate) fn parking_queue(name: &str) -> Queue {
+    // Before RabbitMQ 4.0, -1 does not mean "no limit". This does in effect, on any version.
+    Queue::quorum(name).argument("x-delivery-limit", i32::MAX)
+}
+
+/// One queue for each delay, since messages expire only at the head.
+pub(crate) fn delay_queue(queue: &str, delay: Duration) -> Queue {
+    let millis = i64::try_from(delay.as_millis()).unwrap_or(i64::MAX);
+    Queue::quorum(format!("{queue}.retry.{millis}ms"))
+        .argument("x-message-ttl", millis)
+        .argument("x-dead-letter-exchange", "")
+        .argument("x-dead-letter-routing-key", queue)
+        // Without these two, the way back may lose messages.
+        .argument("x-dead-letter-strategy", "at-least-once")
+        .argument("x-overflow", "reject-publish")
+}
+
+/// Holds an empty message for each run of one suspect that has begun and not ended.
+pub(crate) fn trial_queue(message: &Message) -> Queue {
+    Queue::durable(format!("{}.trial.{:016x}", message.queue(), message.fingerprint()))
+        .argument("x-queue-type", "classic")
+        .argument("x-expires", 24 * 3600 * 1000)
+}
+
+pub(crate) fn parked(message: &Message, parking: &str, reason: &str) -> Publication {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+    let attempts = i64::from(message.attempt()).into();
+    copy(message, parking, reason, [(PARKED_AT, Value::Timestamp(now)), (ATTEMPTS, attempts)])
+}
+
+pub(crate) fn delayed(message: &Message, delay_queue: &str, reason: &str) -> Publication {
+    let mut copy =
+        copy(message, delay_queue, reason, [(RETRY, i64::from(message.attempt()).into())]);
+    // RabbitMQ 3 drops a message that expires into a queue that it has expired from before.
+    if let Some(deaths) = copy.headers.remove("x-death").filter(|_| !was_delayed(message)) {
+        copy.headers.insert(DEATH.into(), deaths);
+    }
+    copy
+}
+
+/// A copy that is persistent, cannot expire, goes nowhere else, and keeps all that the producer set.
+fn copy(
+    message: &Message,
+    to: &str,
+    reason: &str,
+    own: impl IntoIterator<Item = (&'static str, Value)>,
+) -> Publication {
+    let mut copy = message.as_received().to_publication();
+    (copy.exchange, copy.routing_key) = (String::new(), to.into());
+    for stale in ["x-delivery-count", "x-acquired-count", RETRY, ATTEMPTS, PARKED_AT] {
+        copy.headers.remove(stale);
+    }
+    let properties = &mut copy.properties;
+    let was_transient = !std::mem::replace(&mut properties.persistent, true);
+    // In the order in which they give way, should the producer have filled the frame.
+    let notes: Vec<_> = [
+        (REASON, Some(reason.into())),
+        (EXCHANGE, Some(message.exchange().into())),
+        (ROUTING_KEY, Some(message.routing_key().into())),
+        (QUEUE, Some(message.queue().into())),
+    ]
+    .into_iter()
+    .chain(own.into_iter().map(|(name, value)| (name, Some(value))))
+    .chain([
+        (TRANSIENT, was_transient.then_some(true.into())),
+        (EXPIRATION, properties.expiration.take().map(Value::from)),
+        // The broker refuses another user's id, and would route on the other two.
+        (USER_ID, properties.user_id.take().map(Value::from)),
+        ("x-leveret-cc", copy.headers.remove("CC")),
+        ("x-leveret-bcc", copy.headers.remove("BCC")),
+    ])
+    .filter_map(|(name, value)| Some((name, value?)))
+    .collect();
+    let names: Vec<_> = notes.iter().map(|(name, _)| *name).collect();
+    copy.headers.extend(notes.into_iter().map(|(name, value)| (name.into(), value)));
+    for name in names {
+        if copy.overflow() == 0 {
+            break;
+        }
+        copy.headers.remove(name);
+    }
+    copy
+}
+
+/// What a copy that is back in its own queue remembers.
+pub(crate) struct Past {
+    pub(crate) exchange: String,
+    pub(crate) routing_key: String,
+    /// Attempts so far. They count only if it comes straight from a delay queue.
+    pub(crate) attempts: u32,
+}
+
+pub(crate) fn past(delivery: &dyn Delivery, queue: &str) -> Option<Past> {
+    let text = |name| Some(delivery.header(name)?.as_str()?.to_owned());
+    if text(QUEUE)? != queue || !delivery.exchange().is_empty() {
+        return None;
+    }
+    let attempts =
+        delivery.header(RETRY).filter(|_| last_left_delay(delivery.header("x-death"), queue));
+    let attempts = attempts.and_then(|count| u32::try_from(count.as_i64()?).ok());
+    Some(Past {
+        exchange: text(EXCHANGE)?,
+        routing_key: text(ROUTING_KEY)?,
+        attempts: attempts.unwrap_or(0).min(u32::MAX - 1),
+    })
+}
+
+fn was_delayed(message: &Message) -> bool {
+    last_left_delay(message.as_received().header("x-death"), message.queue())
+}
+
+fn last_left_delay(deaths: Option<Value>, queue: &str) -> bool {
+    let Some(Value::Array(deaths)) = deaths else { return false };
+    let Some(Value::Table(last)) = deaths.first() else { return false };
+    let rest = last.get("queue").and_then(Value::as_str).and_then(|from| from.strip_prefix(queue));
+    rest.is_some_and(|rest| rest.starts_with(".retry."))
+}

@@ -1,0 +1,82 @@
+//! One attempt, as extractors and middleware see it.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::{Failure, Outcome, States};
+use crate::Message;
+
+/// One attempt at a message or a batch: all that extractors and middleware can draw on.
+#[derive(Debug)]
+pub struct Call {
+    pub(super) messages: Messages,
+    pub(super) states: Option<Arc<States>>,
+    values: Vec<Box<dyn Any + Send>>,
+    /// Items of a batch that the handler does not get, by position.
+    pub(super) skipped: Vec<(usize, Failure)>,
+}
+
+/// Spares the usual case an allocation.
+#[derive(Debug)]
+pub(crate) enum Messages {
+    One(Message),
+    Many(Vec<Message>),
+}
+
+impl Call {
+    pub(crate) fn new(messages: Messages, states: Option<Arc<States>>) -> Self {
+        Self { messages, states, values: Vec::new(), skipped: Vec::new() }
+    }
+
+    /// The message, or the first of a batch.
+    pub fn message(&self) -> &Message {
+        &self.messages()[0]
+    }
+
+    /// All messages of this attempt: one, unless the handler takes a [`Batch`](super::Batch).
+    pub fn messages(&self) -> &[Message] {
+        match &self.messages {
+            Messages::One(message) => std::slice::from_ref(message),
+            Messages::Many(messages) => messages,
+        }
+    }
+
+    /// Leaves a value for later middleware or an extractor.
+    pub fn insert<T: Send + 'static>(&mut self, value: T) {
+        self.values.push(Box::new(value));
+    }
+
+    /// Takes the last value of this type that was [inserted](Self::insert).
+    pub fn remove<T: 'static>(&mut self) -> Option<T> {
+        let at = self.values.iter().rposition(|value| value.is::<T>())?;
+        self.values.remove(at).downcast().ok().map(|value| *value)
+    }
+
+    /// The same, for an extractor whose value the container provides.
+    pub(super) fn provided<T: 'static>(&mut self) -> Result<T, Failure> {
+        let missing = || format!("there is no {} for this argument", std::any::type_name::<T>());
+        self.remove().ok_or_else(|| Failure::permanent(missing()))
+    }
+
+    /// Puts the skipped items' failures in their places among the handler's verdicts.
+    pub(super) fn complete(self, outcome: Outcome) -> Outcome {
+        if self.skipped.is_empty() && !matches!(outcome, Outcome::Each(_)) {
+            return outcome;
+        }
+        let count = self.messages().len();
+        let mut verdicts = outcome.for_each_of(count - self.skipped.len());
+        let mut skipped = self.skipped.into_iter().peekable();
+        let verdict = |at| match skipped.next_if(|(position, _)| *position == at) {
+            Some((_, failure)) => Some(Outcome::Failed(failure)),
+            None => verdicts.next(),
+        };
+        Outcome::Each((0..count).map_while(verdict).collect())
+    }
+}
+
+/// A call with no container around it, for trying a handler or a middleware by itself.
+impl From<Message> for Call {
+    fn from(message: Message) -> Self {
+        Self::new(Messages::One(message), None)
+    }
+}

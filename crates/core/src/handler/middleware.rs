@@ -1,0 +1,98 @@
+//! Code around the handler.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::panic::AssertUnwindSafe;
+
+use async_trait::async_trait;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::{Call, Failure, Handler, Outcome};
+
+/// Wraps each attempt.
+///
+/// From the outside in, the order is: post-processors and batch splitting; retries; the timeout;
+/// middleware, the first added outermost; the transaction; extractors; the handler. So middleware
+/// runs once for each attempt, and sees a panic or an undecodable body as a failed outcome.
+///
+/// ```
+/// use leveret_core::handler::{Call, Middleware, Next};
+/// use leveret_core::{Outcome, async_trait};
+///
+/// struct Timing;
+///
+/// #[async_trait]
+/// impl Middleware for Timing {
+///     async fn call(&self, call: Call, next: Next<'_>) -> Outcome {
+///         let began = std::time::Instant::now();
+///         let outcome = next.run(call).await;
+///         println!("{outcome:?} after {:?}", began.elapsed());
+///         outcome
+///     }
+/// }
+/// ```
+#[async_trait]
+pub trait Middleware: Send + Sync + 'static {
+    /// Makes the attempt through `next`, or answers in its place.
+    async fn call(&self, call: Call, next: Next<'_>) -> Outcome;
+}
+
+/// The rest of the way to the handler.
+#[derive(Clone, Copy)]
+pub struct Next<'a> {
+    layers: &'a [Box<dyn Middleware>],
+    handler: &'a dyn Erased,
+}
+
+impl Next<'_> {
+    /// Goes on with `call`. A panic further in becomes a failure.
+    pub async fn run(self, call: Call) -> Outcome {
+        let inner = AssertUnwindSafe(async move {
+            match self.layers.split_first() {
+                Some((layer, layers)) => layer.call(call, Self { layers, ..self }).await,
+                None => self.handler.call(call).await,
+            }
+        });
+        let caught = inner.catch_unwind().await;
+        caught.unwrap_or_else(|payload| Outcome::Failed(Failure::from_panic(&*payload)))
+    }
+}
+
+impl fmt::Debug for Next<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Next").finish_non_exhaustive()
+    }
+}
+
+/// A handler inside its middleware.
+pub(crate) struct Stack {
+    layers: Vec<Box<dyn Middleware>>,
+    handler: Box<dyn Erased>,
+}
+
+impl Stack {
+    pub(crate) fn new<Args: 'static>(
+        layers: Vec<Box<dyn Middleware>>,
+        handler: impl Handler<Args>,
+    ) -> Self {
+        Self { layers, handler: Box::new(Typed(handler, PhantomData)) }
+    }
+
+    pub(crate) fn top(&self) -> Next<'_> {
+        Next { layers: &self.layers, handler: &*self.handler }
+    }
+}
+
+/// A handler without its argument types.
+trait Erased: Send + Sync {
+    fn call(&self, call: Call) -> BoxFuture<'_, Outcome>;
+}
+
+struct Typed<H, Args>(H, PhantomData<fn(Args)>);
+
+impl<H: Handler<Args>, Args> Erased for Typed<H, Args> {
+    fn call(&self, call: Call) -> BoxFuture<'_, Outcome> {
+        self.0.call(call)
+    }
+}

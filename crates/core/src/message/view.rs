@@ -1,0 +1,92 @@
+//! Deliveries that the core makes itself.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::amqp::{Properties, Publication, Table, Value};
+use crate::backend::Delivery;
+
+/// A publication, seen as delivered.
+pub(super) struct Owned {
+    pub(super) content: Publication,
+    pub(super) redelivered: bool,
+}
+
+impl Delivery for Owned {
+    fn tag(&self) -> u64 {
+        0
+    }
+
+    fn redelivered(&self) -> bool {
+        self.redelivered
+    }
+
+    fn exchange(&self) -> &str {
+        &self.content.exchange
+    }
+
+    fn routing_key(&self) -> &str {
+        &self.content.routing_key
+    }
+
+    fn body(&self) -> &[u8] {
+        &self.content.body
+    }
+
+    fn properties(&self) -> Properties {
+        self.content.properties.clone()
+    }
+
+    fn header(&self, name: &str) -> Option<Value> {
+        self.content.headers.get(name).cloned()
+    }
+
+    fn headers(&self) -> Table {
+        self.content.headers.clone()
+    }
+}
+
+/// Another delivery with part of its body, or with its first exchange and routing key.
+pub(super) struct View {
+    pub(super) whole: Arc<dyn Delivery>,
+    pub(super) body: Range<usize>,
+    pub(super) route: Option<(String, String)>,
+}
+
+impl Delivery for View {
+    fn tag(&self) -> u64 {
+        self.whole.tag()
+    }
+
+    fn redelivered(&self) -> bool {
+        self.whole.redelivered()
+    }
+
+    fn exchange(&self) -> &str {
+        self.route.as_ref().map_or_else(|| self.whole.exchange(), |route| &route.0)
+    }
+
+    fn routing_key(&self) -> &str {
+        self.route.as_ref().map_or_else(|| self.whole.routing_key(), |route| &route.1)
+    }
+
+    fn body(&self) -> &[u8] {
+        &self.whole.body()[self.body.clone()]
+    }
+
+    fn properties(&self) -> Properties {
+        self.whole.properties()
+    }
+
+    fn header(&self, name: &str) -> Option<Value> {
+        self.whole.header(name)
+    }
+
+    fn headers(&self) -> Table {
+        self.whole.headers()
+    }
+
+    fn defect(&self) -> Option<&str> {
+        self.whole.defect()
+    }
+}

@@ -1,0 +1,144 @@
+//! The plain values that configure a container.
+
+mod check;
+mod groups;
+mod recovery;
+mod retry;
+mod setters;
+mod shape;
+
+use std::time::Duration;
+
+pub(crate) use check::require;
+pub use groups::{Batching, Consume, CrashGuard, OnPanic, Shutdown};
+pub use recovery::{Backoff, Recovery, Severity};
+pub use retry::{OnFailure, Retry};
+pub use shape::{Concurrency, Layout, Prefetch};
+
+use crate::{AckMode, copies};
+
+/// Every setting of a container that is a plain value. The methods of
+/// [`ContainerBuilder`](crate::ContainerBuilder) describe them.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Settings {
+    pub(crate) name: Option<String>,
+    /// `None` until someone says, since an empty list must be meant.
+    pub(crate) queues: Option<Vec<String>>,
+    pub(crate) concurrency: Concurrency,
+    pub(crate) layout: Option<Layout>,
+    pub(crate) prefetch: Prefetch,
+    pub(crate) byte_budget: u64,
+    pub(crate) max_body: u64,
+    pub(crate) consume: Consume,
+    pub(crate) batch: Option<Batching>,
+    pub(crate) ack_mode: Option<AckMode>,
+    pub(crate) ack_batch: Option<Batching>,
+    pub(crate) transacted: bool,
+    pub(crate) reply_to: Option<String>,
+    pub(crate) retry: Retry,
+    pub(crate) on_failure: OnFailure,
+    pub(crate) on_panic: OnPanic,
+    pub(crate) crash_guard: CrashGuard,
+    pub(crate) circuit_breaker: bool,
+    pub(crate) rate_limit: Option<f64>,
+    pub(crate) handler_timeout: Option<Duration>,
+    pub(crate) delivery_timeout: Duration,
+    pub(crate) idle_after: Option<Duration>,
+    pub(crate) recovery: Recovery,
+    pub(crate) shutdown: Shutdown,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            name: None,
+            queues: None,
+            concurrency: 1.into(),
+            layout: None,
+            prefetch: Prefetch::Auto,
+            byte_budget: 64 << 20,
+            max_body: 128 << 20,
+            consume: Consume::default(),
+            batch: None,
+            ack_mode: None,
+            ack_batch: None,
+            transacted: false,
+            reply_to: None,
+            retry: Retry::default(),
+            on_failure: OnFailure::Park,
+            on_panic: OnPanic::Retry,
+            crash_guard: CrashGuard::Counted,
+            circuit_breaker: true,
+            rate_limit: None,
+            handler_timeout: None,
+            delivery_timeout: Duration::from_secs(25 * 60),
+            idle_after: None,
+            recovery: Recovery::default(),
+            shutdown: Shutdown::default(),
+        }
+    }
+}
+
+impl Settings {
+    /// Sets all that Spring's simple container does otherwise by default.
+    pub(crate) fn use_spring_defaults(&mut self) {
+        const FIVE_SECONDS: Duration = Duration::from_secs(5);
+        self.layout.get_or_insert(Layout::Simple);
+        self.prefetch = Prefetch::Fixed(250);
+        self.retry = Retry::attempts(1);
+        self.on_failure = OnFailure::Requeue;
+        self.crash_guard = CrashGuard::Off;
+        self.circuit_breaker = false;
+        self.delivery_timeout = Duration::MAX;
+        self.shutdown = Shutdown::default().timeout(FIVE_SECONDS).drain(true);
+        self.recovery = Recovery::default()
+            .missing_queue(Severity::Fatal)
+            .mismatch(Severity::Tolerate)
+            .refused_login(Severity::Fatal)
+            .wait_at_start(false)
+            .declaration_retries(3)
+            .probe_interval(Some(Duration::from_secs(60)))
+            .backoff(Backoff::fixed(FIVE_SECONDS));
+    }
+
+    pub(crate) fn queues(&self) -> &[String] {
+        self.queues.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn layout(&self) -> Layout {
+        self.layout.unwrap_or_default()
+    }
+
+    /// How many messages a handler takes at once.
+    pub(crate) fn batch_size(&self) -> usize {
+        self.batch.map_or(1, |batch| batch.size.into())
+    }
+
+    /// The prefetch, unless it is tuned. It always has room for a batch.
+    ///
+    /// An exclusive consumer cannot subscribe twice, a global limit belongs to no one
+    /// subscription, and a resize would hold an ack back from its commit. So for those,
+    /// automatic means a modest margin over the handlers.
+    pub(crate) fn fixed_prefetch(&self, max_concurrency: usize) -> Option<usize> {
+        let is_rigid = self.consume.exclusive || self.consume.global_prefetch || self.transacted;
+        let slots = if self.layout() == Layout::Pooled { max_concurrency } else { 1 };
+        let count = match self.prefetch {
+            Prefetch::Fixed(count) => count.into(),
+            Prefetch::Auto if is_rigid => slots * self.batch_size() + 64,
+            Prefetch::Auto => return None,
+        };
+        Some(count.max(self.least_prefetch()))
+    }
+
+    pub(crate) fn least_prefetch(&self) -> usize {
+        self.batch_size().max(self.ack_batch.map_or(1, |batch| batch.size.into()))
+    }
+
+    pub(crate) fn parking_queue(&self, queue: &str) -> Option<String> {
+        match &self.on_failure {
+            OnFailure::Park => Some(copies::default_parking_name(queue)),
+            OnFailure::ParkIn(parking) => Some(parking.clone()),
+            OnFailure::Reject | OnFailure::Requeue => None,
+        }
+    }
+}
