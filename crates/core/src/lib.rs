@@ -18,6 +18,7 @@ pub mod scaler;
 mod settings;
 #[cfg(test)]
 mod simulation;
+mod telemetry;
 pub mod transform;
 
 /// The attribute that an implementation of one of leveret's async traits needs.

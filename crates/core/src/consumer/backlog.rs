@@ -7,7 +7,7 @@ use std::collections::{HashMap, VecDeque};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Place {
     /// The number of its queue.
-    pub(super) lane: usize,
+    pub(crate) lane: usize,
     /// The hash of its ordering key. A collision only costs parallelism.
     pub(crate) key: Option<u64>,
 }

@@ -187,6 +187,7 @@ impl Engine {
 
     pub(super) fn emit(&self, event: Event) {
         event.log(&self.name);
+        event.count(&self.name);
         self.events.send(event).ok();
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::telemetry::{count_outcome, count_reconnect};
 use crate::{Error, Message};
 
 /// Something that happened in a container. Each is logged too.
@@ -109,6 +110,17 @@ impl Event {
     pub(super) fn attempt_failed(message: &Message, reason: &str, will_retry: bool) -> Self {
         let (queue, attempt) = (message.queue().into(), message.attempt());
         Self::AttemptFailed { queue, attempt, reason: reason.into(), will_retry }
+    }
+
+    pub(super) fn count(&self, container: &str) {
+        match self {
+            Self::ConsumerStarted { recovered: true, .. } => count_reconnect(container),
+            Self::AttemptFailed { queue, will_retry: true, .. } => {
+                count_outcome(container, queue, "retried")
+            }
+            Self::Parked { queue, .. } => count_outcome(container, queue, "parked"),
+            _ => {}
+        }
     }
 
     /// Text from outside is logged with `?`, which escapes line breaks and control codes.

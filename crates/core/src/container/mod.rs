@@ -8,6 +8,7 @@ mod engine;
 mod event;
 mod feed;
 mod health;
+mod monitor;
 mod roster;
 mod supervisor;
 mod topology;

@@ -11,14 +11,15 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Event;
 use super::engine::{Engine, Report};
 use super::feed::Feeder;
 use super::roster::{Member, Roster};
 use super::work::Crew;
+use super::{Event, monitor};
 use crate::backend::{BackendError, ErrorKind};
 use crate::scaler::{Limits, Load, Round, Scale, Scaler};
-use crate::{Broker, Error, Layout, Result};
+use crate::telemetry::set_gauges;
+use crate::{Broker, Error, Layout, Result, Status};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(10);
 
@@ -48,12 +49,13 @@ impl Supervisor {
             let (engine, roster) = (self.engine.clone(), self.roster.clone());
             tokio::select! {
                 failed = self.supervise() => failed,
-                never = announce_idleness(&engine, &roster) => never,
+                never = monitor::run(&engine, &roster) => never,
             }
         });
         let ran = ran.await.unwrap_or(Ok(()));
         let result = ran.and(self.shut_down().await);
         self.engine.board.stopped(result.as_ref().err().map(Error::to_string).as_ref());
+        set_gauges(&self.engine.name, &Status::default());
         self.engine.emit(Event::Stopped);
         result
     }
@@ -236,22 +238,5 @@ impl Supervisor {
             }
         }
         result
-    }
-}
-
-/// Looks four times an interval, so that handling a message need not read the clock for this.
-async fn announce_idleness(engine: &Engine, roster: &Roster) -> Result<()> {
-    let Some(interval) = engine.settings.idle_after else { return std::future::pending().await };
-    let (mut handled, mut since, mut announced) = (0, Instant::now(), Instant::now());
-    loop {
-        sleep(interval / 4).await;
-        let (status, now) = (roster.status(), Instant::now());
-        let total = status.succeeded + status.failed;
-        if std::mem::replace(&mut handled, total) != total || status.running > 0 {
-            (since, announced) = (now, now);
-        } else if now - announced >= interval {
-            announced = now;
-            engine.emit(Event::Idle { time: now - since });
-        }
     }
 }

@@ -46,7 +46,7 @@ impl Extract for Outbox {
 /// request's message id. It is not mandatory, since a requester may have left.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Reply(Box<Publication>);
+pub struct Reply(pub(crate) Box<Publication>);
 
 impl Reply {
     /// A reply of bytes.

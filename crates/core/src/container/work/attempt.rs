@@ -17,7 +17,7 @@ use crate::amqp::Publication;
 use crate::consumer::{Job, Origin};
 use crate::handler::{Call, Cancellation, Messages, Outbox};
 use crate::policy::breaker::Probe;
-use crate::{Ack, AckMode, Failure, FailureKind, Outcome};
+use crate::{Ack, AckMode, Failure, FailureKind, Outcome, telemetry};
 
 /// An attempt that takes longer may be the one that passes the broker's ack timeout.
 const LONG: Duration = Duration::from_secs(1);
@@ -192,15 +192,9 @@ impl Crew {
             }
             AckMode::None => run.iter_mut().for_each(|job| job.ack.take().ack()),
         }
-        let message = call.message();
-        let span = tracing::info_span!(
-            "message",
-            queue = message.queue(),
-            routing_key = ?message.routing_key(),
-            attempt = message.attempt(),
-        );
+        let span = telemetry::span(call.messages());
         let outcome = {
-            let mut handling = pin!(engine.stack.top().run(call).instrument(span));
+            let mut handling = pin!(engine.stack.top().run(call).instrument(span.clone()));
             // A handler that is done at once needs no timer.
             match poll_fn(|cx| Poll::Ready(handling.as_mut().poll(cx))).await {
                 Poll::Ready(outcome) => outcome,
@@ -208,6 +202,8 @@ impl Crew {
             }
         };
         let output = outbox.map(|outbox| outbox.take()).unwrap_or_default();
+        #[cfg(feature = "opentelemetry")]
+        let (outcome, output) = telemetry::propagation::pass_on_all(&span, outcome, output);
         let unsent = match returned {
             None => self.conclude(run, outcome, output, watch, retries),
             Some(returned) => {

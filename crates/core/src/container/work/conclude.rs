@@ -13,7 +13,8 @@ use crate::consumer::Job;
 use crate::container::engine::Report;
 use crate::container::health::Witness;
 use crate::policy::retry::{self, Next};
-use crate::{Error, Event, Failure, FailureKind, HealthState, OnFailure, OnPanic, Outcome};
+use crate::telemetry::{Attempt, count_outcome};
+use crate::{Ack, Error, Event, Failure, FailureKind, HealthState, OnFailure, OnPanic, Outcome};
 
 const MAX_REASON: usize = 4096;
 
@@ -83,8 +84,8 @@ impl Crew {
     ) {
         match outcome {
             Outcome::Ack => job.ack.ack(),
-            Outcome::Requeue => job.ack.requeue(),
-            Outcome::Reject => job.ack.reject(),
+            Outcome::Requeue => self.give_back(job, "requeued", Ack::requeue),
+            Outcome::Reject => self.give_back(job, "rejected", Ack::reject),
             Outcome::Failed(failure) => on_failure(self, job, failure, retries),
             Outcome::Reply(_) | Outcome::Each(_) => {
                 on_failure(
@@ -95,6 +96,11 @@ impl Crew {
                 );
             }
         }
+    }
+
+    fn give_back(&self, job: Job, outcome: &'static str, settle: fn(Ack)) {
+        count_outcome(&self.engine.name, job.message.queue(), outcome);
+        settle(job.ack);
     }
 
     /// Acks at once, or gives back what needs the publisher first.
@@ -193,9 +199,9 @@ impl Crew {
                 if settings.on_failure == OnFailure::Requeue
                     && failure.kind() != FailureKind::Permanent =>
             {
-                job.ack.requeue()
+                self.give_back(job, "requeued", Ack::requeue)
             }
-            (Next::GiveUp, None) => job.ack.reject(),
+            (Next::GiveUp, None) => self.give_back(job, "rejected", Ack::reject),
         }
         None
     }
@@ -227,11 +233,19 @@ impl Crew {
         let now = Instant::now();
         let time = now - watch.began;
         let failure = outcome.failure().map(Failure::kind);
-        let failed = match outcome {
-            Outcome::Each(each) => each.iter().filter(|item| item.failure().is_some()).count(),
-            _ => run.len() * usize::from(failure.is_some()),
-        };
-        self.tally.lock().record(run.len(), failed, failure, time, now - watch.taken);
+        let mut tally = self.tally.lock();
+        tally.record(failure, time, now - watch.taken);
+        for (at, Job { message, place, arrived, .. }) in run.iter().enumerate() {
+            let failure = match outcome {
+                Outcome::Each(each) => each.get(at).and_then(Outcome::failure).map(Failure::kind),
+                _ => failure,
+            };
+            *(if failure.is_some() { &mut tally.failed } else { &mut tally.succeeded }) += 1;
+            let attempt =
+                Attempt { message, lane: place.lane, wait: watch.began - *arrived, time, failure };
+            tally.meters.record(&self.engine.name, &attempt);
+        }
+        drop(tally);
         if failure.is_none() && self.engine.receive_timeout.is_some() {
             self.engine.report(Report::Round { consumer: self.id, busy: true });
         }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::FailureKind;
 use crate::scaler::Times;
+use crate::telemetry::QueueMeters;
 
 #[derive(Default)]
 pub(in crate::container) struct Tally {
@@ -12,6 +13,7 @@ pub(in crate::container) struct Tally {
     /// Messages, so each item of a batch counts.
     pub(in crate::container) succeeded: u64,
     pub(in crate::container) failed: u64,
+    pub(super) meters: QueueMeters,
     /// How many turns in a slot have ended, and their total time.
     pub(in crate::container) turns: (u64, Duration),
 }
@@ -25,17 +27,8 @@ pub(in crate::container) struct Recent {
 
 impl Tally {
     /// `failure` is set if nothing in the attempt succeeded. `turn` includes the wait at the gate.
-    pub(super) fn record(
-        &mut self,
-        messages: usize,
-        failed: usize,
-        failure: Option<FailureKind>,
-        time: Duration,
-        turn: Duration,
-    ) {
+    pub(super) fn record(&mut self, failure: Option<FailureKind>, time: Duration, turn: Duration) {
         self.turns = (self.turns.0 + 1, self.turns.1 + turn);
-        self.succeeded += messages.saturating_sub(failed) as u64;
-        self.failed += failed as u64;
         match failure {
             None => self.recent.succeeded.record(time),
             Some(kind) => {

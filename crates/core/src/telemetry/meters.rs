@@ -1,0 +1,84 @@
+//! Metrics, through the `metrics` facade. No label comes from a message.
+
+use metrics::{Counter, Histogram, Label, counter, gauge, histogram};
+
+use super::Attempt;
+use crate::{FailureKind, Status};
+
+const PROCESS_DURATION: &str = "messaging.process.duration";
+const OUTCOMES: &str = "leveret.outcomes";
+
+/// The handles that every message touches, by lane, so that none needs a look-up by name.
+#[derive(Default)]
+pub(crate) struct QueueMeters(Vec<Option<Handles>>);
+
+struct Handles {
+    consumed: Counter,
+    succeeded: Counter,
+    time: Histogram,
+    wait: Histogram,
+}
+
+impl QueueMeters {
+    pub(crate) fn record(&mut self, container: &str, attempt: &Attempt<'_>) {
+        let queue = attempt.message.queue();
+        if self.0.len() <= attempt.lane {
+            self.0.resize_with(attempt.lane + 1, || None);
+        }
+        let handles = self.0[attempt.lane].get_or_insert_with(|| Handles {
+            consumed: counter!(
+                "messaging.client.consumed.messages",
+                labels(container, queue, None)
+            ),
+            succeeded: counter!(OUTCOMES, labels(container, queue, Some(("outcome", "succeeded")))),
+            time: histogram!(PROCESS_DURATION, labels(container, queue, None)),
+            wait: histogram!("leveret.wait.duration", labels(container, queue, None)),
+        });
+        if attempt.message.attempt() == 1 {
+            handles.consumed.increment(1);
+            handles.wait.record(attempt.wait);
+        }
+        let Some(failure) = attempt.failure else {
+            handles.succeeded.increment(1);
+            return handles.time.record(attempt.time);
+        };
+        let error = match failure {
+            FailureKind::Transient => "transient",
+            FailureKind::Permanent => "permanent",
+            FailureKind::Overloaded => "overloaded",
+            FailureKind::Panicked => "panicked",
+            FailureKind::TimedOut => "timed_out",
+            FailureKind::Fatal => "fatal",
+        };
+        histogram!(PROCESS_DURATION, labels(container, queue, Some(("error.type", error))))
+            .record(attempt.time);
+    }
+}
+
+/// Counts what became of a message that did not simply succeed.
+pub(crate) fn count_outcome(container: &str, queue: &str, outcome: &'static str) {
+    counter!(OUTCOMES, labels(container, queue, Some(("outcome", outcome)))).increment(1);
+}
+
+pub(crate) fn count_reconnect(container: &str) {
+    counter!("leveret.reconnects", "container" => container.to_owned()).increment(1);
+}
+
+pub(crate) fn set_gauges(container: &str, status: &Status) {
+    for (name, value) in [
+        ("leveret.in_flight", status.running),
+        ("leveret.buffered", status.buffered),
+        ("leveret.concurrency", status.concurrency),
+        ("leveret.prefetch", status.prefetch),
+    ] {
+        gauge!(name, "container" => container.to_owned()).set(value as f64);
+    }
+}
+
+fn labels(container: &str, queue: &str, more: Option<(&'static str, &'static str)>) -> Vec<Label> {
+    let fixed = [("messaging.system", "rabbitmq"), ("messaging.operation.name", "process")];
+    let named = [("container", container), ("messaging.destination.name", queue)];
+    let fixed =
+        fixed.into_iter().chain(more).map(|(name, value)| Label::from_static_parts(name, value));
+    fixed.chain(named.map(|(name, value)| Label::new(name, value.to_owned()))).collect()
+}

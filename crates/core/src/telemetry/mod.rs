@@ -1,0 +1,46 @@
+//! Metrics and spans. `docs/observability.md` lists them.
+
+#[cfg(feature = "metrics")]
+mod meters;
+#[cfg(not(feature = "metrics"))]
+#[path = "no_meters.rs"]
+mod meters;
+#[cfg(feature = "opentelemetry")]
+pub(crate) mod propagation;
+
+use std::time::Duration;
+
+pub(crate) use meters::{QueueMeters, count_outcome, count_reconnect, set_gauges};
+use tracing::Span;
+
+use crate::{FailureKind, Message};
+
+/// One message's part in an attempt.
+#[cfg_attr(not(feature = "metrics"), expect(dead_code))]
+pub(crate) struct Attempt<'a> {
+    pub(crate) message: &'a Message,
+    /// A small number that stands for its queue.
+    pub(crate) lane: usize,
+    /// From its arrival in this process to the start of the handler.
+    pub(crate) wait: Duration,
+    pub(crate) time: Duration,
+    pub(crate) failure: Option<FailureKind>,
+}
+
+/// The span of one attempt, with the fields of OpenTelemetry's messaging conventions.
+pub(crate) fn span(messages: &[Message]) -> Span {
+    let message = &messages[0];
+    let span = tracing::info_span!(
+        "process",
+        otel.name = format_args!("process {}", message.queue().escape_debug()),
+        otel.kind = "consumer",
+        messaging.system = "rabbitmq",
+        messaging.destination.name = message.queue(),
+        messaging.rabbitmq.destination.routing_key = message.routing_key(),
+        messaging.batch.message_count = (messages.len() > 1).then_some(messages.len()),
+        attempt = message.attempt(),
+    );
+    #[cfg(feature = "opentelemetry")]
+    propagation::adopt(&span, messages);
+    span
+}
