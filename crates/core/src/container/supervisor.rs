@@ -21,7 +21,9 @@ use crate::scaler::{Limits, Load, Round, Scale, Scaler};
 use crate::telemetry::set_gauges;
 use crate::{Broker, Error, Layout, Result, Status};
 
-const SAMPLE_EVERY: Duration = Duration::from_millis(10);
+/// The gaps between samples, in milliseconds. They vary, or jobs of even length could fall in step
+/// with them and always be seen just as they end.
+const SAMPLE_GAPS: [u64; 5] = [10, 11, 8, 12, 9];
 
 pub(super) struct Supervisor {
     engine: Arc<Engine>,
@@ -88,6 +90,7 @@ impl Supervisor {
         let mut plan = engine.plan.subscribe();
         plan.mark_changed();
         let mut next_sample = Some(Instant::now());
+        let mut gaps = SAMPLE_GAPS.into_iter().cycle().map(Duration::from_millis);
         loop {
             let Limits { min, max, .. } = self.limits();
             let scales = min < max && engine.receive_timeout.is_none();
@@ -107,10 +110,10 @@ impl Supervisor {
                     self.staff();
                 }
                 () = engine.activity.notified(), if scales && next_sample.is_none() => {
-                    next_sample = Some(Instant::now() + SAMPLE_EVERY);
+                    next_sample = Some(Instant::now() + gaps.next().unwrap_or_default());
                 }
                 () = sleep_until(next_sample.unwrap_or_else(Instant::now)), if scales && next_sample.is_some() => {
-                    next_sample = self.sample().then(|| Instant::now() + SAMPLE_EVERY);
+                    next_sample = gaps.next().filter(|_| self.sample()).map(|gap| Instant::now() + gap);
                 }
             }
         }
