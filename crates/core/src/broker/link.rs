@@ -22,13 +22,13 @@ pub(super) async fn within<T>(limit: Duration, call: impl Future<Output = Result
 
 /// A pooled connection. The pool holds one reference and each channel another.
 pub(super) struct Shared {
-    pub(super) connection: Box<dyn Connection>,
+    pub(super) connection: Arc<dyn Connection>,
     kept: AtomicBool,
 }
 
 impl Shared {
     pub(super) fn new(connection: Box<dyn Connection>) -> Self {
-        Self { connection, kept: AtomicBool::new(false) }
+        Self { connection: connection.into(), kept: AtomicBool::new(false) }
     }
 
     pub(super) fn has_room(self: &Arc<Self>) -> bool {
@@ -51,12 +51,20 @@ pub(crate) struct Link {
     channel: Box<dyn Channel>,
     /// True while a call is under way, and so for good once one was dropped midway.
     in_call: Mutex<bool>,
-    shared: Arc<Shared>,
+    /// Its place in the pool, until it is released.
+    shared: parking_lot::Mutex<Option<Arc<Shared>>>,
+    _connection: Arc<dyn Connection>,
 }
 
 impl Link {
     pub(super) fn new(channel: Box<dyn Channel>, shared: Arc<Shared>) -> Self {
-        Self { channel, in_call: Mutex::new(false), shared }
+        let _connection = shared.connection.clone();
+        Self { channel, in_call: Mutex::new(false), shared: Some(shared).into(), _connection }
+    }
+
+    /// Lets the connection count as idle, although handles may still point at this channel.
+    pub(crate) fn release(&self) {
+        self.shared.lock().take();
     }
 
     /// Makes one call. If it times out or is dropped, only [`Link::close`] works afterwards.
@@ -121,7 +129,7 @@ impl Link {
 
     /// Keeps the connection open when it has no channels, since an exclusive queue lives on it.
     pub(super) fn keep_connection(&self) {
-        self.shared.kept.store(true, Relaxed);
+        self.shared.lock().iter().for_each(|shared| shared.kept.store(true, Relaxed));
     }
 
     pub(crate) async fn close(&self) -> Result<()> {

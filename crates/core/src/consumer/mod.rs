@@ -264,6 +264,7 @@ impl Drop for BlockingQueueConsumer {
         self.settler.flush();
         self.settler.end(BackendError::new(ErrorKind::Channel, "the consumer was closed"));
         self.buffer.hand_back(|_| true);
+        self.settler.link.release();
         // A handle that someone keeps would keep the channel open, and its messages with it.
         if self.settler.link.is_open()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
