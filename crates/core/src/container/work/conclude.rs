@@ -185,7 +185,7 @@ impl Crew {
         }
         match (next, engine.parking_queue(job.message.queue())) {
             (Next::Wait(wait), _) => {
-                job.message.attempt += 1;
+                job.message.retry();
                 job.progress.admitted = false;
                 job.progress.alone |= failure.is_shared;
                 return Some((job, wait));
@@ -265,7 +265,8 @@ impl Crew {
 
 /// The failure as text that fits in a header and a log line.
 fn reason(failure: &Failure) -> String {
-    let mut text = failure.to_string();
+    let text = catch_unwind(AssertUnwindSafe(|| failure.to_string()));
+    let mut text = text.unwrap_or_else(|_| "an error whose `Display` panicked".into());
     if text.len() > MAX_REASON {
         text.truncate(text.floor_char_boundary(MAX_REASON - '…'.len_utf8()));
         text.push('…');
