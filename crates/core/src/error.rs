@@ -19,6 +19,9 @@ pub enum Error {
         /// What is wrong, and what to do.
         problem: String,
     },
+    /// A config file, a variable or a flag could not be read.
+    #[error("{0}")]
+    Config(String),
     /// A message was refused before anything was sent.
     #[error("the message cannot be published: {0}")]
     Unpublishable(String),
@@ -73,6 +76,12 @@ pub enum Error {
         /// How many messages were still being handled.
         abandoned: usize,
     },
+}
+
+/// What a panic said.
+pub(crate) fn panic_text(payload: &(dyn std::any::Any + Send)) -> &str {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }
 
 impl Error {

@@ -1,10 +1,12 @@
 //! The task that owns a container: it starts consumers, applies the scaler and enforces the stop.
 
 use std::collections::HashSet;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -17,6 +19,7 @@ use super::roster::{Member, Roster};
 use super::work::Crew;
 use super::{Event, monitor};
 use crate::backend::{BackendError, ErrorKind};
+use crate::error::panic_text;
 use crate::scaler::{Limits, Load, Round, Scale, Scaler};
 use crate::telemetry::set_gauges;
 use crate::{Broker, Error, Layout, Result, Status};
@@ -54,7 +57,10 @@ impl Supervisor {
                 never = monitor::run(&engine, &roster) => never,
             }
         });
-        let ran = ran.await.unwrap_or(Ok(()));
+        let ran = match AssertUnwindSafe(ran).catch_unwind().await {
+            Ok(ran) => ran.unwrap_or(Ok(())),
+            Err(payload) => Err(Error::Panicked(panic_text(&*payload).into())),
+        };
         let result = ran.and(self.shut_down().await);
         self.engine.board.stopped(result.as_ref().err().map(Error::to_string).as_ref());
         set_gauges(&self.engine.name, &Status::default());

@@ -155,8 +155,7 @@ impl Failure {
     }
 
     pub(crate) fn from_panic(payload: &(dyn std::any::Any + Send)) -> Self {
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        let text = crate::error::panic_text(payload);
         Self::from(format!("the handler panicked: {text}")).with_kind(FailureKind::Panicked)
     }
 }
