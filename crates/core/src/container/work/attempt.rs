@@ -275,14 +275,18 @@ impl Crew {
                 };
                 crew.conclude(run, outcome, output, watch, retries)
             };
-        match returned.try_recv() {
-            Ok(ack) => conclude(self, run, Some(ack), retries),
-            Err(TryRecvError::Closed) => conclude(self, run, None, retries),
+        let answer = match returned.try_recv() {
             Err(TryRecvError::Empty) if run[0].place.key.is_some() => {
-                conclude(self, run, returned.await.ok(), retries)
+                let patience = self.engine.settings.delivery_timeout;
+                timeout(patience, &mut returned).await.ok().map(Result::ok)
             }
+            Err(TryRecvError::Empty) => None,
+            answer => Some(answer.ok()),
+        };
+        match answer {
+            Some(ack) => conclude(self, run, ack, retries),
             // The slot is freed, or a handler that gathers handles could never get a second.
-            Err(TryRecvError::Empty) => {
+            None => {
                 let mut run = std::mem::take(run);
                 self.set_aside(1, |crew| async move {
                     let mut retries = Retries::new();
