@@ -142,7 +142,10 @@ impl Crew {
             self.set_aside(1, |crew| async move {
                 let turn = async {
                     sleep(wait).await;
-                    crew.engine.gate.pass_breaker(Probe::Costly).await;
+                    // Each ack timeout would bring the message closer to its delivery limit.
+                    let limit = crew.engine.settings.delivery_timeout;
+                    let left = limit.saturating_sub(job.arrived.elapsed());
+                    timeout(left, crew.engine.gate.pass_breaker(Probe::Costly)).await.ok();
                 };
                 job.progress.admitted = crew.wait(&job, turn).await.is_some();
                 crew.put_back(crew.keep_for_retry(job).into_iter());
