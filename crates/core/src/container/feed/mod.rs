@@ -182,7 +182,12 @@ impl Feeder {
             crew.finished().await;
             if !leave {
                 self.report_health(None, Some(HealthState::Paused), None);
-                pending::<()>().await;
+                // An ack timeout would end the subscription too, so deliveries are renewed. Not
+                // those of a quorum queue, which counts that and is never auto-delete.
+                loop {
+                    sleep(self.engine.settings.delivery_timeout / 2).await;
+                    crew.buffer.hand_back(|job| job.message.returns() == 0);
+                }
             }
         };
         tokio::select! {
