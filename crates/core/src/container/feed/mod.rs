@@ -36,6 +36,8 @@ pub(super) struct Feeder {
     tuner: Tuner,
     faults: Faults,
     gave_up: bool,
+    /// Queues whose last subscription was refused.
+    refused: Vec<Arc<str>>,
 }
 
 impl Feeder {
@@ -46,6 +48,7 @@ impl Feeder {
             tuner: Tuner::new(crew.clone()),
             faults: Faults::new(crew.engine.settings.recovery.clone()),
             gave_up: false,
+            refused: Vec::new(),
             crew,
             only,
             end,

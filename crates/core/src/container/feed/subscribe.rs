@@ -1,5 +1,6 @@
 //! Makes one channel's subscriptions match the plan, as far as the broker allows.
 
+use std::num::NonZeroU16;
 use std::sync::Arc;
 
 use tokio::time::{Instant, sleep};
@@ -79,6 +80,14 @@ impl Feeder {
         for target in parking.into_iter().chain(delays) {
             engine.topology.ensure(&target).await?;
         }
+        // Another refusal would end the channel that the other queues need.
+        if self.refused.contains(queue) && !engine.topology.is_temporary(queue) {
+            let options = engine.consumer.clone();
+            let mut spare =
+                BlockingQueueConsumer::open(&engine.broker, Arc::default(), options).await?;
+            spare.subscribe(queue, &engine.topology.name_of(queue), NonZeroU16::MIN).await?;
+            spare.close_channel().await?;
+        }
         Ok(())
     }
 
@@ -98,7 +107,13 @@ impl Feeder {
             }
         };
         let name = engine.topology.name_of(queue);
-        consumer.subscribe(queue, &name, self.tuner.initial(queue, queues)).await?;
+        let subscribed = consumer.subscribe(queue, &name, self.tuner.initial(queue, queues)).await;
+        self.refused.retain(|other| other != queue);
+        let kind = subscribed.as_ref().err().and_then(Error::kind);
+        if queues > 1 && kind == Some(ErrorKind::AccessRefused) {
+            self.refused.push(queue.clone());
+        }
+        subscribed?;
         let consumer_tag = consumer.subscriptions()[queue].tag.clone();
         engine.emit(Event::Subscribed { queue: name, consumer_tag });
         Ok(())
