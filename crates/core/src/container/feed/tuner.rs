@@ -110,7 +110,8 @@ impl Tuner {
             .into_iter()
             .filter_map(|(queue, prefetch, unfinished)| {
                 let lane = self.lanes.get_mut(queue)?;
-                let demand = Demand { rate: lane.rate, body: lane.body, ..share.clone() };
+                let rate = lane.rate.min(self.crew.engine.settings.rate_limit.unwrap_or(f64::MAX));
+                let demand = Demand { rate, body: lane.body, ..share.clone() };
                 Some((queue.clone(), lane.sizer.review(now, prefetch, unfinished, &demand)?))
             })
             .collect();
