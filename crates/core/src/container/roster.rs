@@ -93,8 +93,11 @@ impl Roster {
             load.succeeded += recent.succeeded;
             load.failed += recent.failed;
             load.overloaded += recent.overloaded;
-            load.running += crew.running.load(Relaxed);
-            load.waiting += crew.buffer.ready_and_blocked().0;
+            let running = crew.running.load(Relaxed);
+            load.running += running;
+            // Nothing can wait in a fixed window that its handlers fill, however long the queue.
+            let is_full = crew.engine.settings.fixed_prefetch(load.limits.max) == Some(running);
+            load.waiting += crew.buffer.ready_and_blocked().0.max(is_full.into());
         }
     }
 

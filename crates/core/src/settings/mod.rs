@@ -1,7 +1,10 @@
 //! The plain values that configure a container.
 
 mod check;
+mod declare;
 mod groups;
+#[cfg(feature = "config")]
+mod read;
 mod recovery;
 mod retry;
 mod setters;
@@ -11,6 +14,8 @@ use std::time::Duration;
 
 pub(crate) use check::require;
 pub use groups::{Batching, Consume, CrashGuard, OnPanic, Shutdown};
+#[cfg(feature = "config")]
+pub use read::{Config, ConnectionSettings};
 pub use recovery::{Backoff, Recovery, Severity};
 pub use retry::{OnFailure, Retry};
 pub use shape::{Concurrency, Layout, Prefetch};
@@ -18,12 +23,19 @@ pub use shape::{Concurrency, Layout, Prefetch};
 use crate::{AckMode, copies};
 
 /// Every setting of a container that is a plain value. The methods of
-/// [`ContainerBuilder`](crate::ContainerBuilder) describe them.
+/// [`ContainerBuilder`](crate::ContainerBuilder) describe them, and
+/// [`settings`](crate::ContainerBuilder::settings) takes them all at once.
+///
+/// With the feature `config` it implements `Deserialize`, with the keys of a listener in a config
+/// file.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Settings {
+pub struct Settings {
+    /// The default scaler is Spring's.
+    pub(crate) is_spring: bool,
     pub(crate) name: Option<String>,
     /// `None` until someone says, since an empty list must be meant.
     pub(crate) queues: Option<Vec<String>>,
+    pub(crate) declare: Option<declare::Declare>,
     pub(crate) concurrency: Concurrency,
     pub(crate) layout: Option<Layout>,
     pub(crate) prefetch: Prefetch,
@@ -51,8 +63,10 @@ pub(crate) struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            is_spring: false,
             name: None,
             queues: None,
+            declare: None,
             concurrency: 1.into(),
             layout: None,
             prefetch: Prefetch::Auto,
@@ -83,6 +97,7 @@ impl Settings {
     /// Sets all that Spring's simple container does otherwise by default.
     pub(crate) fn use_spring_defaults(&mut self) {
         const FIVE_SECONDS: Duration = Duration::from_secs(5);
+        self.is_spring = true;
         self.layout.get_or_insert(Layout::Simple);
         self.prefetch = Prefetch::Fixed(250);
         self.retry = Retry::attempts(1);
@@ -101,7 +116,8 @@ impl Settings {
             .backoff(Backoff::fixed(FIVE_SECONDS));
     }
 
-    pub(crate) fn queues(&self) -> &[String] {
+    /// The queues to consume.
+    pub fn queues(&self) -> &[String] {
         self.queues.as_deref().unwrap_or_default()
     }
 
@@ -123,7 +139,7 @@ impl Settings {
         let is_rigid = self.consume.exclusive || self.consume.global_prefetch || self.transacted;
         let slots = if self.layout() == Layout::Pooled { max_concurrency } else { 1 };
         let count = match self.prefetch {
-            Prefetch::Fixed(count) => count.into(),
+            Prefetch::Fixed(count) => slots.max(count.into()),
             Prefetch::Auto if is_rigid => slots * self.batch_size() + 64,
             Prefetch::Auto => return None,
         };
@@ -134,7 +150,8 @@ impl Settings {
         self.batch_size().max(self.ack_batch.map_or(1, |batch| batch.size.into()))
     }
 
-    pub(crate) fn parking_queue(&self, queue: &str) -> Option<String> {
+    /// Where the failures of `queue` are parked, if they are.
+    pub fn parking_queue(&self, queue: &str) -> Option<String> {
         match &self.on_failure {
             OnFailure::Park => Some(copies::default_parking_name(queue)),
             OnFailure::ParkIn(parking) => Some(parking.clone()),

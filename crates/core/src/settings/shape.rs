@@ -43,7 +43,7 @@ pub enum Prefetch {
     /// Enough to keep the handlers busy over the measured round trip, within the byte budget.
     #[default]
     Auto,
-    /// Exactly this many.
+    /// This many, but in the pooled layout at least the maximum concurrency.
     Fixed(u16),
 }
 
