@@ -50,6 +50,11 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Makes one attempt to connect and log in.
     async fn connect(&self, endpoint: &Endpoint) -> Result<Box<dyn Connection>>;
+
+    /// For a stand-in for the broker: what takes the place of the stream protocol.
+    fn stream_stand_in(&self) -> Option<Arc<dyn crate::stream::protocol::Protocol>> {
+        None
+    }
 }
 
 /// One connection to a broker.
@@ -170,6 +175,9 @@ pub trait Delivery: Send + Sync + 'static {
     fn defect(&self) -> Option<&str> {
         None
     }
+
+    /// Told of each retry in place, which no broker could see. Only a stand-in for tests cares.
+    fn note_retry(&self) {}
 }
 
 /// The fields of `basic.consume`.

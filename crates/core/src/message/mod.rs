@@ -121,6 +121,12 @@ impl Message {
         self.header("x-delivery-count").and_then(|count| count.as_i64()).unwrap_or(0)
     }
 
+    /// Moves on to the next attempt in place.
+    pub(crate) fn retry(&mut self) {
+        self.attempt += 1;
+        self.received.as_ref().unwrap_or(&self.delivery).note_retry();
+    }
+
     pub(crate) fn defect(&self) -> Option<&str> {
         self.delivery.defect()
     }

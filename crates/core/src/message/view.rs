@@ -89,4 +89,8 @@ impl Delivery for View {
     fn defect(&self) -> Option<&str> {
         self.whole.defect()
     }
+
+    fn note_retry(&self) {
+        self.whole.note_retry();
+    }
 }

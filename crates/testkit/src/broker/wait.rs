@@ -1,6 +1,7 @@
 //! Waiting for a fate, or for any state of the broker.
 
 use std::fmt::Write;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
@@ -60,10 +61,18 @@ impl MemoryBroker {
     }
 
     /// How often the message has been delivered so far, its delayed copies included. A retry in
-    /// place reuses its delivery, and no broker can see it.
+    /// place reuses its delivery.
     #[track_caller]
     pub fn deliveries(&self, id: MessageId) -> u32 {
         self.trails(id).iter().map(|trail| trail.deliveries).sum()
+    }
+
+    /// How often the container has retried the message so far, in place or after a delay.
+    #[track_caller]
+    pub fn retries(&self, id: MessageId) -> u32 {
+        let in_place =
+            self.trails(id).into_iter().map(|trail| trail.retries_in_place.load(Relaxed));
+        in_place.sum::<u32>() + self.delayed_retries(id)
     }
 
     /// How often the container has sent the message to a delay queue so far.

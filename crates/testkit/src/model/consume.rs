@@ -71,6 +71,7 @@ impl Model {
             outlet,
         };
         let id = ConsumerId(self.new_id());
+        self.attach((on, id, queue_id), &consumer.request)?;
         self.consumers.insert(id, consumer);
         self.channel(on).consumers.push(id);
         self.queues.entry(queue_id).and_modify(|queue| queue.consumers.push(id));
@@ -158,6 +159,9 @@ impl Model {
 
     /// Delivers all that the consumers have room for, then applies the queue's limits.
     pub(super) fn serve(&mut self, id: QueueId) {
+        if self.queues[&id].log.is_some() {
+            return self.serve_stream(id);
+        }
         // A message that expires this very moment may still go out, as with a TTL of 0.
         while self.expire_head(id, |expires, now| expires < now)
             && let Some((consumer, count)) = self.next_turn(id)
@@ -200,7 +204,7 @@ impl Model {
         all().all(|(id, consumer)| id == best || consumer.unacked == 0).then_some(best)
     }
 
-    fn room(&self, id: ConsumerId, quorum: bool) -> usize {
+    pub(super) fn room(&self, id: ConsumerId, quorum: bool) -> usize {
         let consumer = &self.consumers[&id];
         let channel = &self.channels[&consumer.channel];
         let size = |limit: NonZeroU16| usize::from(limit.get());
@@ -213,7 +217,7 @@ impl Model {
         }
     }
 
-    fn deliver(&mut self, id: ConsumerId, count: usize) {
+    pub(super) fn deliver(&mut self, id: ConsumerId, count: usize) {
         let consumer = self.consumers.get_mut(&id).expect("it has the turn");
         let queue = self.queues.get_mut(&consumer.queue).expect("it has a consumer");
         let channel = self.channels.get_mut(&consumer.channel).expect("it has a consumer");
@@ -233,8 +237,8 @@ impl Model {
                 delivery_count: if quorum { message.failures } else { 0 },
                 acquired_count: if quorum && since_4_3 { message.returns } else { 0 },
                 content: message.content.clone(),
+                retries: self.history.delivered(&message),
             }));
-            self.history.delivered(&message);
             channel.unacked.push(channel.last_tag, Unacked::new(message, consumer, id, deadline));
         }
         consumer.unacked += deliveries.len();

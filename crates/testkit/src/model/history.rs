@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use leveret_core::amqp::{Publication, Value};
 use tokio::time::Instant;
@@ -18,6 +20,7 @@ pub(crate) struct Trail {
     pub(crate) queue: String,
     pub(crate) deliveries: u32,
     pub(crate) delayed_retries: u32,
+    pub(crate) retries_in_place: Arc<AtomicU32>,
     pub(crate) fate: Option<Fate>,
 }
 
@@ -63,7 +66,13 @@ impl History {
         let trail = TrailId::new(u32::try_from(self.trails.len() + 1).ok()?)?;
         trails.push(trail);
         let queue = queue.into();
-        self.trails.push(Trail { queue, deliveries: 0, delayed_retries: 0, fate: None });
+        self.trails.push(Trail {
+            queue,
+            deliveries: 0,
+            delayed_retries: 0,
+            retries_in_place: Arc::default(),
+            fate: None,
+        });
         Some(trail)
     }
 
@@ -76,11 +85,12 @@ impl History {
         Some(&mut self.trails[index(message.trail?)])
     }
 
+    /// Counts a delivery, and gives the count that its retries add to.
     #[inline]
-    pub(super) fn delivered(&mut self, message: &Message) {
-        if let Some(trail) = self.trail(message) {
-            trail.deliveries += 1;
-        }
+    pub(super) fn delivered(&mut self, message: &Message) -> Option<Arc<AtomicU32>> {
+        let trail = self.trail(message)?;
+        trail.deliveries += 1;
+        Some(trail.retries_in_place.clone())
     }
 
     #[inline]

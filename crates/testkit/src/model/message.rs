@@ -1,6 +1,7 @@
 //! A message in a queue, and as a consumer sees it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use leveret_core::amqp::{Properties, Publication, Table, Value};
 use leveret_core::backend::Delivery;
@@ -49,6 +50,7 @@ pub(super) struct MemoryDelivery {
     /// `x-acquired-count`, likewise.
     pub(super) acquired_count: u32,
     pub(super) content: Arc<Publication>,
+    pub(super) retries: Option<Arc<AtomicU32>>,
 }
 
 impl MemoryDelivery {
@@ -61,6 +63,12 @@ impl MemoryDelivery {
 }
 
 impl Delivery for MemoryDelivery {
+    fn note_retry(&self) {
+        if let Some(retries) = &self.retries {
+            retries.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
     fn tag(&self) -> u64 {
         self.tag
     }
