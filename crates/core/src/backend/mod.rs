@@ -126,7 +126,7 @@ pub trait Channel: Send + Sync + 'static {
     fn is_open(&self) -> bool;
 
     /// Closes the channel behind all earlier settlements, and waits for the broker to agree: `Ok`
-    /// means that they arrived. The broker requeues what is still unsettled.
+    /// means that they reached the channel. The broker requeues what is still unsettled.
     async fn close(&self) -> Result<()>;
 }
 

@@ -202,11 +202,7 @@ impl BlockingQueueConsumer {
             self.keep_returns();
         }
         self.buffer.hand_back(|_| true);
-        self.settler.finish().await;
-        let closed = match self.settler.is_void() {
-            true => Err(self.settler.ended().await),
-            false => self.settler.link.close().await,
-        };
+        let closed = self.settler.close().await;
         closed.map_err(|cause| Error::broker("close the channel", cause))
     }
 

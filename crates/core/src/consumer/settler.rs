@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Options;
@@ -18,6 +18,11 @@ use crate::broker::Link;
 
 /// The longest that a finished message waits for company, unless the user says otherwise.
 const LINGER: Duration = Duration::from_millis(1);
+
+/// Once 32 settlements are on their way to a quorum queue, RabbitMQ holds later ones in the
+/// channel, and a close discards those without a word. Nothing tells when they are through, so a
+/// close after this many frames waits this long.
+const SPATE: (usize, Duration) = (24, Duration::from_millis(200));
 
 /// Every handle on a delivery points at the settler of its channel, and a recovered channel gets
 /// a new one. That is why a tag cannot reach a later channel.
@@ -45,6 +50,23 @@ struct State {
     /// Whether the timer runs. If not, the channel is quiet and waiting would gain nothing.
     lingering: bool,
     keep_returns: bool,
+    /// The frames sent since the last pause, and when the last of them was.
+    spate: Option<(usize, Instant)>,
+}
+
+impl State {
+    fn flush(&mut self, mut send: impl FnMut(Settlement)) {
+        let mut frames = 0;
+        self.ledger.flush(|settlement| {
+            frames += 1;
+            send(settlement);
+        });
+        if frames > 0 {
+            let now = Instant::now();
+            let before = self.spate.filter(|(_, last)| now - *last < SPATE.1);
+            self.spate = Some((frames + before.map_or(0, |(frames, _)| frames), now));
+        }
+    }
 }
 
 impl Settler {
@@ -128,7 +150,7 @@ impl Settler {
         if self.options.transacted {
             return self.commit_due.notify_one();
         }
-        state.ledger.flush(|settlement| {
+        state.flush(|settlement| {
             let sent = self.link.settle(settlement).inspect_err(|cause| self.end(cause.clone()));
             self.options.observe(settlement, sent.err().as_ref());
         });
@@ -136,7 +158,7 @@ impl Settler {
 
     /// Flushes, and on a transacted channel waits for the commit. All that is finished while one
     /// commit is under way shares the next.
-    pub(super) async fn finish(&self) {
+    async fn finish(&self) {
         if !self.options.transacted {
             return self.flush();
         }
@@ -144,12 +166,22 @@ impl Settler {
         let mut frames = Vec::new();
         let publications = {
             let mut outbox = self.outbox.lock();
-            self.state.lock().ledger.flush(|settlement| frames.push(settlement));
+            self.state.lock().flush(|settlement| frames.push(settlement));
             std::mem::take(&mut *outbox)
         };
         let committed = self.commit(&publications, &frames).await;
         let failure = committed.inspect_err(|cause| self.end(cause.clone())).err();
         frames.iter().for_each(|settlement| self.options.observe(*settlement, failure.as_ref()));
+    }
+
+    /// Closes the channel behind every settlement.
+    pub(super) async fn close(&self) -> Result<()> {
+        self.finish().await;
+        let spate = self.state.lock().spate;
+        if let Some((_, last)) = spate.filter(|(frames, _)| *frames >= SPATE.0) {
+            self.ended.run_until_cancelled(sleep_until(last + SPATE.1)).await;
+        }
+        if self.is_void() { Err(self.ended().await) } else { self.link.close().await }
     }
 
     async fn commit(&self, publications: &[Publication], frames: &[Settlement]) -> Result<()> {
