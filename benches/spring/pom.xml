@@ -5,7 +5,7 @@
   <groupId>leveret</groupId>
   <artifactId>peer</artifactId>
   <version>0</version>
-  <description>Benchmark contender built on Spring AMQP</description>
+  <description>Spring AMQP as a benchmark contender and as the other side of the interop tests</description>
 
   <properties>
     <maven.compiler.release>17</maven.compiler.release>
@@ -17,6 +17,11 @@
       <groupId>org.springframework.amqp</groupId>
       <artifactId>spring-rabbit</artifactId>
       <version>4.2.1</version>
+    </dependency>
+    <dependency>
+      <groupId>tools.jackson.core</groupId>
+      <artifactId>jackson-databind</artifactId>
+      <version>3.2.4</version>
     </dependency>
     <dependency>
       <groupId>com.google.code.gson</groupId>

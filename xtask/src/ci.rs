@@ -1,5 +1,7 @@
 //! Every check that a change must pass, the quickest first.
 
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -86,9 +88,19 @@ fn tests(node: &Node, rabbitmq: Option<&str>) -> Result<()> {
     if let Some(version) = rabbitmq {
         test.env(VERSION_VARIABLE, version); // For the tests that start a node of their own.
     }
-    if find_program("mvn").is_none() {
-        eprintln!("Maven is not installed: skipping the tests that run Spring AMQP");
-        test.args(["--skip", "with_java"]);
+    if find_program("java").and(find_program("mvn")).is_some() {
+        test.env("LEVERET_SPRING_JAR", build_spring_peer()?);
+    } else {
+        eprintln!("Java or Maven is not installed: skipping the tests named *spring_peer*");
+        test.args(["--skip", "spring_peer"]);
     }
     cargo::run(&mut test)
+}
+
+fn build_spring_peer() -> Result<PathBuf> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../benches/spring");
+    let mut maven = Command::new("mvn");
+    maven.args(["--batch-mode", "--quiet", "package"]).current_dir(&folder);
+    ensure!(maven.status().context("cannot run Maven")?.success(), "benches/spring did not build");
+    Ok(folder.join("target/peer.jar"))
 }

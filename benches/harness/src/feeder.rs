@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use leveret_workload::Task;
 use url::Url;
 
+use crate::payload::{Payload, persistent};
 use crate::scenario::{LIMIT, Queue, Tasks};
 
 pub(crate) struct Feeder {
@@ -24,21 +25,19 @@ pub(crate) struct Counts {
     pub(crate) consumers: u32,
 }
 
-/// Opens an amqprs connection and a channel on it.
-pub(crate) async fn open(url: &str) -> Result<(Connection, Channel)> {
+/// Opens an amqprs connection.
+pub(crate) async fn connect(url: &str) -> Result<Connection> {
     let url = Url::parse(url)?;
     let (host, port) = url.host_str().zip(url.port()).context("the URL needs a host and a port")?;
     let password = url.password().unwrap_or_default();
     let arguments = OpenConnectionArguments::new(host, port, url.username(), password);
-    let connection = Connection::open(&arguments).await?;
-    let channel = connection.open_channel(None).await?;
-    Ok((connection, channel))
+    Ok(Connection::open(&arguments).await?)
 }
 
 impl Feeder {
     pub(crate) async fn connect(url: &str) -> Result<Self> {
-        let (connection, channel) = open(url).await?;
-        Ok(Self { channel, connection })
+        let connection = connect(url).await?;
+        Ok(Self { channel: connection.open_channel(None).await?, connection })
     }
 
     pub(crate) async fn close(self) -> Result<()> {
@@ -46,8 +45,7 @@ impl Feeder {
         Ok(self.connection.close().await?)
     }
 
-    /// Declares the queue and brings it up to `tasks.count` messages.
-    pub(crate) async fn fill(&self, name: &str, kind: Queue, tasks: Tasks) -> Result<()> {
+    pub(crate) async fn declare(&self, name: &str, kind: Queue) -> Result<()> {
         let mut declare = QueueDeclareArguments::durable_client_named(name);
         if kind == Queue::Quorum {
             let mut arguments = amqprs::FieldTable::new();
@@ -55,23 +53,56 @@ impl Feeder {
             declare.arguments(arguments);
         }
         self.channel.queue_declare(declare).await?;
+        Ok(())
+    }
 
-        for cost in tasks.costs().skip(self.counts(name).await?.ready as usize) {
-            self.send(name, Task { cost, due: None }).await?;
-        }
-        let filled = async {
-            while self.counts(name).await?.ready < tasks.count {
-                tokio::time::sleep(Duration::from_millis(20)).await;
+    /// Declares the queues and brings each up to `tasks.count` messages.
+    pub(crate) async fn fill(
+        &self,
+        names: &[String],
+        kind: Queue,
+        tasks: Tasks,
+        payload: &Payload,
+    ) -> Result<()> {
+        for name in names {
+            self.declare(name, kind).await?;
+            // What the last run's consumer held comes back as it leaves.
+            let left = self.wait(name, |counts| counts.consumers == 0).await?.ready;
+            for (serial, cost) in (0..).zip(tasks.costs()).skip(left as usize) {
+                self.publish(name, payload.properties(), payload.body(cost, serial)).await?;
             }
-            Ok(())
-        };
-        tokio::time::timeout(LIMIT, filled).await.context("the queue did not fill")?
+        }
+        for name in names {
+            self.wait_for(name, tasks.count).await?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn send(&self, queue: &str, task: Task) -> Result<()> {
-        let properties = BasicProperties::default().with_persistence(true).finish();
+        self.publish(queue, persistent(), task.encode()).await
+    }
+
+    async fn publish(&self, queue: &str, properties: BasicProperties, body: Vec<u8>) -> Result<()> {
         let route = BasicPublishArguments::new("", queue);
-        Ok(self.channel.basic_publish(properties, task.encode(), route).await?)
+        Ok(self.channel.basic_publish(properties, body, route).await?)
+    }
+
+    /// Waits until the queue has at least `count` messages ready.
+    pub(crate) async fn wait_for(&self, queue: &str, count: u64) -> Result<()> {
+        let reached = self.wait(queue, |counts| counts.ready >= count).await;
+        reached.map(drop).with_context(|| format!("{queue} did not get its {count} messages"))
+    }
+
+    async fn wait(&self, queue: &str, holds: impl Fn(&Counts) -> bool) -> Result<Counts> {
+        let reached = async {
+            loop {
+                match self.counts(queue).await? {
+                    counts if holds(&counts) => return Ok(counts),
+                    _ => tokio::time::sleep(Duration::from_millis(20)).await,
+                }
+            }
+        };
+        tokio::time::timeout(LIMIT, reached).await?
     }
 
     pub(crate) async fn counts(&self, queue: &str) -> Result<Counts> {

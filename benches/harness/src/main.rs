@@ -12,6 +12,7 @@ mod feeder;
 mod launcher;
 mod measure;
 mod options;
+mod payload;
 mod process;
 mod report;
 mod run;

@@ -20,6 +20,9 @@ pub(crate) enum Metric {
     RssMb,
     /// From when a message was due to be sent until its handler starts.
     WaitP99Ms,
+    WaitP50Us,
+    /// The share of one core that it uses between lone messages.
+    IdlePercent,
     /// From when the broker can be reached again until a message is handled.
     RecoveryMs,
     /// From the end of the backlog until concurrency stays at its minimum.
@@ -36,6 +39,8 @@ impl Metric {
             Self::CpuUs => "cpu_us",
             Self::RssMb => "rss_mb",
             Self::WaitP99Ms => "wait_p99_ms",
+            Self::WaitP50Us => "wait_p50_us",
+            Self::IdlePercent => "idle_percent",
             Self::RecoveryMs => "recovery_ms",
             Self::SettleS => "settle_s",
             Self::Flaps => "flaps",
@@ -65,6 +70,7 @@ pub(crate) struct Trace {
     pub(crate) finished: bool,
     pub(crate) stream_start: Option<Duration>,
     pub(crate) wait_p99_ms: Option<f64>,
+    pub(crate) wait_p50_us: Option<f64>,
     pub(crate) peak_bytes: u64,
 }
 
@@ -102,6 +108,10 @@ impl Trace {
             match scenario.decisive {
                 Metric::RecoveryMs => figures.extend([(Metric::RecoveryMs, elapsed * 1000.0)]),
                 Metric::SettleS => figures.extend(self.settling(scenario)),
+                Metric::WaitP50Us => {
+                    figures.extend(self.wait_p50_us.map(|us| (Metric::WaitP50Us, us)));
+                }
+                Metric::IdlePercent => figures.extend(self.cpu_percent_since(start)),
                 _ => {
                     let bound =
                         || least_p99(stream, last, scenario.backlog.count, elapsed) * 1000.0;
@@ -110,6 +120,12 @@ impl Trace {
             }
         }
         figures
+    }
+
+    fn cpu_percent_since(&self, start: Duration) -> Option<(Metric, f64)> {
+        let (first, last) = (self.points.iter().rfind(|point| point.at <= start)?, self.last());
+        let share = (last.cpu - first.cpu).div_duration_f64(last.at - first.at);
+        Some((Metric::IdlePercent, 100.0 * share))
     }
 
     fn settling(&self, scenario: &Scenario) -> [(Metric, f64); 2] {
@@ -250,6 +266,16 @@ pub(crate) mod tests {
             [(1, 10, 8), (2, 5000, 32), (3, 5001, 64), (4, 5002, 1), (5, 5003, 2), (6, 5004, 1)];
         let figures = trace(true, &points).figures(&named("settle"));
         assert_eq!((figures[&Metric::SettleS], figures[&Metric::Flaps]), (3.0, 1.0));
+    }
+
+    #[test]
+    fn idling_leaves_out_the_cost_of_starting() {
+        let mut trace = trace(true, &[(1, 0, 1), (2, 1000, 1), (7, 1002, 1)]);
+        trace.stream_start = Some(Duration::from_secs(2));
+        for (point, cpu) in trace.points.iter_mut().zip([500, 900, 1000]) {
+            point.cpu = Duration::from_millis(cpu);
+        }
+        assert_eq!(trace.figures(&named("paths-idle"))[&Metric::IdlePercent], 2.0);
     }
 
     #[test]

@@ -13,7 +13,7 @@ use crate::table;
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask bench")]
 pub(crate) struct Options {
-    /// What to run; all by default. `drain` also selects `drain-quorum` and the like
+    /// What to run; by default all but `paths`. `drain` also selects `drain-quorum` and the like
     #[arg(value_name = "SCENARIO")]
     scenarios: Vec<String>,
     /// Select only the scenarios with exactly these names
@@ -54,6 +54,7 @@ impl Options {
         check("contender", &self.contenders, &Contender::ALL.map(Contender::name), false)?;
 
         scenarios.retain(|scenario| selects(&self.scenarios, scenario.name, self.exact));
+        scenarios.retain(|scenario| !(scenario.optional && self.scenarios.is_empty()));
         for scenario in &mut scenarios {
             scenario.entries.retain(|entry| {
                 let name = entry.contender.name();
@@ -106,6 +107,12 @@ mod tests {
     fn a_name_selects_its_variants_unless_exact() {
         assert_eq!(plan("recover knee").unwrap(), ["knee", "recover-cut", "recover-restart"]);
         assert_eq!(plan("drain --exact").unwrap(), ["drain"]);
+    }
+
+    #[test]
+    fn the_paths_run_only_when_named() {
+        assert!(plan("paths").unwrap().contains(&"paths-idle"));
+        assert!(!plan("--thorough").unwrap().iter().any(|name| name.starts_with("paths")));
     }
 
     #[test]

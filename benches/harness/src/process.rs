@@ -62,8 +62,8 @@ impl Process {
         Ok(true)
     }
 
-    /// Ends it, and returns all that it reported.
-    pub(crate) fn finish(mut self) -> Result<Trace> {
+    /// Takes all that it has reported.
+    pub(crate) fn trace(&mut self) -> Result<Trace> {
         self.follow(self.messages, Instant::now())?;
         self.trace.peak_bytes = peak_bytes(self.child.id())?;
         Ok(std::mem::take(&mut self.trace))
@@ -81,7 +81,8 @@ impl Process {
         let (done, concurrency) = match event {
             Event::Start => return,
             Event::Tick { done, concurrency } => (done, concurrency),
-            Event::Done { wait_p99_ms } => {
+            Event::Done { wait_p99_ms, wait_p50_us } => {
+                self.trace.wait_p50_us = wait_p50_us;
                 (self.trace.finished, self.trace.wait_p99_ms) = (true, wait_p99_ms);
                 (self.messages, self.trace.last().concurrency)
             }

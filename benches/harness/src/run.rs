@@ -5,12 +5,13 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 use leveret_rig::{Node, Plugin, Proxy};
-use leveret_workload::{Job, Task, Work};
+use leveret_workload::{Feature, Job, Task, Work};
 
 use crate::contender::Program;
 use crate::feeder::Feeder;
 use crate::launcher;
 use crate::measure::Trace;
+use crate::payload::Payload;
 use crate::process::{self, Process};
 use crate::scenario::{Entry, Fault, Queue, Scenario, Spread, Stream, Tasks};
 
@@ -47,9 +48,10 @@ impl Track {
     pub(crate) async fn clear(&mut self, scenario: &Scenario) -> Result<()> {
         self.node.start()?; // A failed run may have left it stopped.
         let feeder = Feeder::connect(&self.node.url()).await?;
-        feeder.delete(scenario.name).await?;
-        feeder.delete(&format!("{}.parked", scenario.name)).await?;
-        feeder.delete(WARMUP_QUEUE).await?;
+        let others = [scenario.parking_queue(), scenario.output_queue(), WARMUP_QUEUE.into()];
+        for queue in scenario.queues().iter().chain(&others) {
+            feeder.delete(queue).await?;
+        }
         feeder.close().await
     }
 
@@ -62,16 +64,21 @@ impl Track {
         let proxy = Proxy::start(self.node.address())?;
         proxy.delay(scenario.round_trip);
         let proxied = !scenario.round_trip.is_zero() || matches!(scenario.fault, Some(Fault::Cut));
+        let queues = scenario.queues();
         let job = Job {
             url: if proxied { proxy.url() } else { self.node.url() },
             management_url: self.node.management_url(),
-            queue: scenario.name.into(),
+            queue: queues[0].clone(),
+            queues,
+            output_queue: scenario.output_queue(),
+            parking_queue: scenario.parking_queue(),
             warmup_queue: WARMUP_QUEUE.into(),
             warmup_messages: warmup_messages(scenario, entry),
             messages: scenario.messages(),
             min: *scenario.range.start(),
             max: *scenario.range.end(),
             work: scenario.work.clone(),
+            feature: scenario.feature,
             tuning: entry.tuning.clone(),
         };
         let mut feeder = self.prepare(scenario, &job).await?;
@@ -102,7 +109,11 @@ impl Track {
             send(&feeder, &job.queue, stream, deadline).await?;
             process.follow(job.messages, deadline)?;
         }
-        let trace = Trace { stream_start, ..process.finish()? };
+        let trace = Trace { stream_start, ..process.trace()? };
+        // The clock stops with the last handler, but what that sent must still arrive.
+        if let Some((queue, count)) = scenario.output().filter(|_| trace.finished) {
+            feeder.wait_for(&queue, count).await?;
+        }
         feeder.close().await?;
         Ok(trace)
     }
@@ -110,6 +121,7 @@ impl Track {
     async fn prepare(&mut self, scenario: &Scenario, job: &Job) -> Result<Feeder> {
         let count = match scenario.queue {
             Queue::Deep(factor) => scenario.backlog.count * factor,
+            Queue::Many(queues) => scenario.backlog.count / queues,
             Queue::InMemory => 0,
             Queue::Classic | Queue::Quorum => {
                 self.clear(scenario).await?;
@@ -117,10 +129,15 @@ impl Track {
             }
         };
         let feeder = Feeder::connect(&self.node.url()).await?;
-        feeder.fill(&job.queue, scenario.queue, Tasks { count, ..scenario.backlog }).await?;
+        feeder.declare(&job.output_queue, Queue::Classic).await?;
+        // As on any start but the first. Making it takes the broker a good part of a short run.
+        feeder.declare(&job.parking_queue, Queue::Quorum).await?;
+        let payload = |reply_to| Payload::new(scenario.shape, scenario.feature, reply_to);
+        let backlog = Tasks { count, ..scenario.backlog };
+        feeder.fill(&job.queues, scenario.queue, backlog, &payload(&job.output_queue)?).await?;
         let warmup =
             Tasks { count: job.warmup_messages, cost: Duration::ZERO, spread: Spread::Even };
-        feeder.fill(WARMUP_QUEUE, Queue::Classic, warmup).await?;
+        feeder.fill(&[WARMUP_QUEUE.into()], Queue::Classic, warmup, &payload("nowhere")?).await?;
         if !self.smoke {
             self.wait_until_idle()?;
         }
@@ -144,7 +161,11 @@ impl Track {
 
 /// The JIT compiler matters most where the handler does nothing.
 fn warmup_messages(scenario: &Scenario, entry: &Entry) -> u64 {
-    let enough = if scenario.work == Work::None { 50_000 } else { 5000 };
+    let enough = match (&scenario.work, scenario.feature) {
+        (Work::None, Feature::Plain) => 50_000,
+        (Work::None, _) => 20_000,
+        _ => 5000,
+    };
     match entry.contender.program() {
         Program::Spring => scenario.messages().min(enough),
         Program::Harness | Program::Shove => 0,

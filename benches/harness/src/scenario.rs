@@ -4,10 +4,11 @@ use std::f64::consts::TAU;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use leveret_workload::{Tuning, Work};
+use leveret_workload::{Feature, Tuning, Work};
 
 use crate::contender::Contender;
 use crate::measure::Metric;
+use crate::payload::Shape;
 use crate::target::Target;
 
 /// No run goes on for longer.
@@ -25,6 +26,9 @@ pub(crate) struct Scenario {
     pub(crate) round_trip: Duration,
     pub(crate) range: RangeInclusive<u16>,
     pub(crate) work: Work,
+    pub(crate) feature: Feature,
+    /// Of each message in the backlog.
+    pub(crate) shape: Shape,
     /// In the queue at the start.
     pub(crate) backlog: Tasks,
     pub(crate) fault: Option<Fault>,
@@ -32,6 +36,8 @@ pub(crate) struct Scenario {
     /// Picks the best of a contender's candidate settings.
     pub(crate) decisive: Metric,
     pub(crate) chart: bool,
+    /// Left out unless it is named.
+    pub(crate) optional: bool,
     pub(crate) entries: Vec<Entry>,
     pub(crate) targets: Vec<Target>,
 }
@@ -43,6 +49,8 @@ pub(crate) enum Queue {
     /// A classic queue that holds this many times the backlog at the start of each run. It takes
     /// long to fill, so it is topped up between runs instead of being replaced.
     Deep(u64),
+    /// This many classic queues, which share the backlog evenly. They too are topped up.
+    Many(u64),
     /// The contender brings its own broker.
     InMemory,
 }
@@ -92,6 +100,31 @@ impl Scenario {
         self.backlog.count + self.stream.map_or(0, |stream| stream.tasks.count)
     }
 
+    pub(crate) fn queues(&self) -> Vec<String> {
+        match self.queue {
+            Queue::Many(count) => (0..count).map(|at| format!("{}.{at}", self.name)).collect(),
+            _ => vec![self.name.into()],
+        }
+    }
+
+    pub(crate) fn output_queue(&self) -> String {
+        format!("{}.output", self.name)
+    }
+
+    /// For a scenario with one queue, this is leveret's default.
+    pub(crate) fn parking_queue(&self) -> String {
+        format!("{}.parked", self.name)
+    }
+
+    /// A queue that a run publishes to, and how many messages it must put there.
+    pub(crate) fn output(&self) -> Option<(String, u64)> {
+        match self.feature {
+            Feature::Transacted | Feature::Reply => Some((self.output_queue(), self.backlog.count)),
+            Feature::Parking => Some((self.parking_queue(), self.backlog.count / 2)),
+            _ => None,
+        }
+    }
+
     /// The least time in which the backlog can be handled, if each sleep overruns by `rounding`.
     pub(crate) fn ideal_seconds(&self, rounding: Duration) -> Option<f64> {
         let (count, max) = (self.backlog.count as f64, *self.range.end());
@@ -120,8 +153,13 @@ impl Scenario {
         shrink(&mut self.backlog, 100);
         if let Some(stream) = &mut self.stream {
             shrink(&mut stream.tasks, 20);
+            stream.per_second = stream.per_second.max(10.0);
         }
-        self.range = *self.range.start()..=SLOTS.min(*self.range.end());
+        if let Queue::Many(count) = &mut self.queue {
+            *count = 4;
+        }
+        self.shape.bytes = self.shape.bytes.min(200_000);
+        self.range = SLOTS.min(*self.range.start())..=SLOTS.min(*self.range.end());
         self.about = "a smoke run, whose figures mean nothing";
         self.targets.clear();
         self.entries.dedup_by_key(|entry| entry.contender);

@@ -37,16 +37,27 @@ fn every_scenario_runs() {
     assert!(has(&lines, "drain", "lapin-batch", "rate"));
     assert!(has(&lines, "drain-quorum", "leveret-amqprs", "cpu_us"));
     assert!(has(&lines, "memory", "leveret-memory", "rate"));
+    assert!(has(&lines, "transacted", "leveret-amqprs", "rate"));
     assert!(has(&lines, "skew", "leveret-lapin", "wait_p99_ms"));
     assert!(has(&lines, "settle", "leveret-lapin", "settle_s"));
     assert!(has(&lines, "recover-restart", "leveret-lapin", "recovery_ms"));
 }
 
 #[test]
+#[ignore = "needs RabbitMQ; run cargo xtask ci"]
+fn every_path_runs() {
+    let lines = bench("paths --contenders leveret,lapin,amqprs");
+    assert!(has(&lines, "paths-parking", "amqprs-batch", "cpu_us"));
+    assert!(has(&lines, "paths-idle", "leveret-lapin", "idle_percent"));
+    assert!(has(&lines, "paths-latency", "lapin-each", "wait_p50_us"));
+}
+
+#[test]
 #[ignore = "needs RabbitMQ, Java and Maven; run cargo xtask ci"]
-fn spring_runs_with_java() {
-    let lines = bench("--exact drain knee skew --contenders spring");
+fn the_spring_peer_runs() {
+    let lines = bench("--exact drain knee skew transacted reply paths-json --contenders spring");
     assert!(has(&lines, "drain", "spring-default", "rate"));
+    assert!(has(&lines, "transacted", "spring-tuned", "rate"));
     assert!(has(&lines, "knee", "spring-eager", "rate"));
     assert!(has(&lines, "skew", "spring-tuned", "wait_p99_ms"));
 }

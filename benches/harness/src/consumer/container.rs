@@ -1,12 +1,20 @@
-//! leveret, with nothing set but its concurrency.
+//! leveret, with nothing set but its concurrency and the job's feature.
 
+use std::hint::black_box;
+use std::io;
 use std::time::Duration;
 
 use anyhow::Result;
 use leveret::amqp::{Publication, Queue};
 use leveret::testkit::MemoryBroker;
-use leveret::{Broker, Client, Container, Message};
-use leveret_workload::{Job, Task, Workload};
+use leveret::transform::Decompress;
+use leveret::{
+    Ack, AckMode, Batch, Broker, Client, Container, ContainerBuilder, Failure, Json, Layout,
+    Message, OnFailure, Outbox, Reply,
+};
+use leveret_workload::{Feature, Job, Workload};
+
+use crate::payload::{self, Order};
 
 pub(super) async fn on_rabbitmq(job: &Job, client: Client) -> Result<()> {
     consume(job, &Broker::builder(&job.url).backend(client).build()?).await
@@ -17,20 +25,125 @@ pub(super) async fn in_memory(job: &Job) -> Result<()> {
     let rabbit = MemoryBroker::new();
     rabbit.set_history(false);
     rabbit.declare(Queue::durable(&job.queue));
-    let body = Task { cost: Duration::ZERO, due: None }.encode();
-    rabbit.publish_many(Publication::to_queue(&job.queue).body(body), job.messages as usize);
+    let message =
+        |serial| Publication::to_queue(&job.queue).body(payload::numbered(Duration::ZERO, serial));
+    match job.feature {
+        Feature::Ordered(_) => (0..job.messages).for_each(|at| _ = rabbit.publish(message(at))),
+        _ => rabbit.publish_many(message(0), job.messages as usize),
+    }
     consume(job, &Broker::with_backend(rabbit)).await
 }
 
 async fn consume(job: &Job, broker: &Broker) -> Result<()> {
+    if job.feature == Feature::Observed {
+        observe();
+    }
     let workload = Workload::start(job);
-    let (min, max) = job.consumers();
-    let container = Container::builder(broker)
-        .queue(&job.queue)
-        .concurrency(usize::from(min)..=usize::from(max))
-        .start(move |message: Message| async move { workload.handle(message.body()).await })
-        .await?;
-    let watched = container.clone();
+    let queues_each = if job.feature == Feature::Containers { 1 } else { job.queues.len() };
+    let mut containers = Vec::new();
+    for queues in job.queues.chunks(queues_each) {
+        let builder = configure(job, Container::builder(broker).queues(queues.to_vec()));
+        containers.push(start(job, builder, workload).await?);
+    }
+    let watched = containers[0].clone();
     workload.report_ticks(move || watched.status().concurrency);
-    Ok(container.stopped().await?)
+    Ok(containers[0].stopped().await?)
+}
+
+/// Records as a service would, and throws the output away.
+fn observe() {
+    tracing_subscriber::fmt().with_writer(io::sink).init();
+}
+
+fn configure(job: &Job, mut builder: ContainerBuilder) -> ContainerBuilder {
+    let (min, max) = job.consumers();
+    builder = builder.concurrency(usize::from(min)..=usize::from(max));
+    // With a parking queue for each of many queues, a run would time the broker's declaring them.
+    if job.queues.len() > 1 {
+        builder = builder.on_failure(OnFailure::ParkIn(job.parking_queue.clone()));
+    }
+    match job.feature {
+        Feature::Transacted => builder.transacted(true),
+        Feature::Direct => builder.layout(Layout::Direct),
+        Feature::Simple => builder.layout(Layout::Simple),
+        Feature::Gzip => builder.post_process(Decompress::default()),
+        Feature::NoAck => builder.ack_mode(AckMode::None),
+        Feature::Ordered(keys) => {
+            builder.order_by(move |message| payload::serial(message.body()) % keys)
+        }
+        _ => builder,
+    }
+}
+
+/// Starts with the handler that the feature needs.
+async fn start(
+    job: &Job,
+    builder: ContainerBuilder,
+    workload: &'static Workload,
+) -> leveret::Result<Container> {
+    match job.feature {
+        Feature::Batch => {
+            let handler = move |batch: Batch<Message>| async move {
+                for message in batch {
+                    workload.handle(message.body()).await;
+                }
+            };
+            builder.start(handler).await
+        }
+        Feature::Transacted => {
+            let output = Publication::to_queue(&job.output_queue);
+            let handler = move |message: Message, outbox: Outbox| {
+                outbox.publish(output.clone().body(message.body().to_vec()));
+                async move { workload.handle(message.body()).await }
+            };
+            builder.start(handler).await
+        }
+        Feature::Reply => {
+            let handler = move |message: Message| async move {
+                workload.handle(message.body()).await;
+                Reply::new(message.body().to_vec())
+            };
+            builder.start(handler).await
+        }
+        Feature::Json => {
+            let handler = move |Json(order): Json<Order>| {
+                black_box(order);
+                workload.handle(&[])
+            };
+            builder.start(handler).await
+        }
+        Feature::ManualAck => {
+            let handler = move |message: Message, ack: Ack| async move {
+                workload.handle(message.body()).await;
+                ack.ack();
+            };
+            builder.start(handler).await
+        }
+        Feature::Parking => {
+            let handler = move |message: Message| async move {
+                workload.handle(message.body()).await;
+                if payload::is_bad(message.body()) {
+                    Err(Failure::permanent("bad"))
+                } else {
+                    Ok(())
+                }
+            };
+            builder.start(handler).await
+        }
+        Feature::Retrying => {
+            let handler = move |message: Message| async move {
+                if payload::is_bad(message.body()) && message.attempt() == 1 {
+                    return Err("not yet");
+                }
+                workload.handle(message.body()).await;
+                Ok(())
+            };
+            builder.start(handler).await
+        }
+        _ => {
+            let handler =
+                move |message: Message| async move { workload.handle(message.body()).await };
+            builder.start(handler).await
+        }
+    }
 }

@@ -2,6 +2,12 @@
 
 use crate::contender::Contender;
 use crate::scenario::Entry;
+use crate::target::Reference::{self, SameClient};
+
+pub(super) const BATCH_LOOP: Reference =
+    SameClient { lapin: Contender::LapinBatch, amqprs: Contender::AmqprsBatch };
+pub(super) const EACH_LOOP: Reference =
+    SameClient { lapin: Contender::LapinEach, amqprs: Contender::AmqprsEach };
 
 pub(super) fn plain(contender: Contender) -> Entry {
     contender.into()
@@ -22,6 +28,11 @@ pub(super) fn spring_simple(consumers: u16, prefetch: u16) -> Entry {
 /// The direct container has no hand-over between threads, so it is usually Spring's fastest.
 pub(super) fn spring_direct(consumers: u16, prefetch: u16) -> Entry {
     spring_simple(consumers, prefetch).with(|tuning| tuning.direct = true)
+}
+
+/// Acks, and commits, once for 64 messages.
+pub(super) fn batched(spring: Entry) -> Entry {
+    spring.with(|tuning| tuning.batch_size = Some(64))
 }
 
 /// shove's range counts consumers that each run `prefetch` handlers. With a prefetch of one, it

@@ -4,23 +4,30 @@
 //! cores. A peer that a target compares by time gets long enough to settle that target.
 
 mod entries;
+mod features;
+mod paths;
 mod scaling;
 mod transport;
 
 use std::time::Duration;
 
-use leveret_workload::Work;
+use leveret_workload::{Feature, Work};
 
 use crate::measure::Metric;
+use crate::payload::Shape;
 use crate::scenario::{Queue, Scenario, Spread, Tasks};
 
 pub(crate) fn scenarios() -> Vec<Scenario> {
-    vec![
+    let mut scenarios = vec![
         transport::drain(),
         transport::drain_quorum(),
         transport::drain_deep(),
         transport::memory(),
         transport::far(),
+        features::batch(),
+        features::transacted(),
+        features::direct(),
+        features::reply(),
         scaling::burst(),
         scaling::uneven(),
         scaling::long(),
@@ -32,7 +39,9 @@ pub(crate) fn scenarios() -> Vec<Scenario> {
         scaling::settle(),
         transport::recover_cut(),
         transport::recover_restart(),
-    ]
+    ];
+    scenarios.extend(paths::all());
+    scenarios
 }
 
 #[cfg(test)]
@@ -49,11 +58,14 @@ fn scenario(name: &'static str, about: &'static str) -> Scenario {
         round_trip: Duration::ZERO,
         range: 1..=1,
         work: Work::None,
+        feature: Feature::Plain,
+        shape: Shape::USUAL,
         backlog: tasks(0, 0.0),
         fault: None,
         stream: None,
         decisive: Metric::Rate,
         chart: false,
+        optional: false,
         entries: Vec::new(),
         targets: Vec::new(),
     }

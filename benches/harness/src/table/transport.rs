@@ -2,20 +2,15 @@
 
 use std::time::Duration;
 
-use super::entries::{plain, shove_fixed, spring_direct, spring_simple};
+use super::entries::{
+    BATCH_LOOP, EACH_LOOP, batched, plain, shove_fixed, spring_direct, spring_simple,
+};
 use super::{scenario, tasks};
 use crate::contender::Contender::*;
 use crate::measure::Metric::{CpuUs, Rate, RecoveryMs, RssMb};
 use crate::scenario::{Entry, Fault, Queue, Scenario, Stream};
-use crate::target::Reference::{Earlier, Peer, SameClient};
-use crate::target::{Reference, Subject, Target};
-
-const BATCH_LOOP: Reference = SameClient { lapin: LapinBatch, amqprs: AmqprsBatch };
-const EACH_LOOP: Reference = SameClient { lapin: LapinEach, amqprs: AmqprsEach };
-
-fn batched(spring: Entry) -> Entry {
-    spring.with(|tuning| tuning.batch_size = Some(64))
-}
+use crate::target::Reference::{Earlier, Peer};
+use crate::target::{Subject, Target};
 
 pub(super) fn drain() -> Scenario {
     Scenario {

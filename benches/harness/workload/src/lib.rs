@@ -7,5 +7,5 @@
 mod protocol;
 mod workload;
 
-pub use protocol::{Event, Job, Task, Tuning, Work};
+pub use protocol::{Event, Feature, Job, Task, Tuning, Work};
 pub use workload::Workload;

@@ -13,6 +13,12 @@ pub struct Job {
     pub management_url: String,
     /// The queue to consume, which exists.
     pub queue: String,
+    /// That queue and any others to consume with it.
+    pub queues: Vec<String>,
+    /// Where to publish.
+    pub output_queue: String,
+    /// Where to park.
+    pub parking_queue: String,
     /// A queue to drain before the start, for a contender that has a JIT compiler to warm.
     pub warmup_queue: String,
     /// How many messages that queue holds.
@@ -25,6 +31,8 @@ pub struct Job {
     pub max: u16,
     /// What the handler does.
     pub work: Work,
+    /// What the container does besides calling the handler.
+    pub feature: Feature,
     /// Departures from the contender's defaults.
     pub tuning: Tuning,
 }
@@ -51,6 +59,42 @@ pub enum Work {
         /// Each holds for an equal share of the messages.
         knees: Vec<u16>,
     },
+}
+
+/// The one thing that a job turns on.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Feature {
+    /// Nothing.
+    Plain,
+    /// The handler takes a hundred messages at once.
+    Batch,
+    /// The handler publishes a copy of the body, which commits with the ack.
+    Transacted,
+    /// The handler replies with a copy of the body.
+    Reply,
+    /// Each handler has a channel that reads one queue.
+    Direct,
+    /// Each handler has a channel that reads all the queues.
+    Simple,
+    /// The body is decoded from JSON.
+    Json,
+    /// The body is unpacked.
+    Gzip,
+    /// The handler acks.
+    ManualAck,
+    /// A message is settled before it is handled.
+    NoAck,
+    /// Messages are kept in order within each of this many keys.
+    Ordered(u64),
+    /// Every other message fails for good, and is parked.
+    Parking,
+    /// Every other message fails once, and is tried again.
+    Retrying,
+    /// Each queue has a container of its own.
+    Containers,
+    /// Metrics and traces are recorded.
+    Observed,
 }
 
 /// Whatever is unset keeps the contender's default.
@@ -90,10 +134,13 @@ pub enum Event {
     Done {
         /// The 99th percentile of the time from [`Task::due`] to the start of the handler.
         wait_p99_ms: Option<f64>,
+        /// The median of that time.
+        wait_p50_us: Option<f64>,
     },
 }
 
-/// The body of a message: two big-endian counts of microseconds, then padding.
+/// The body of a message: two big-endian counts of microseconds, then padding. An empty body
+/// is a task that costs nothing.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Task {
     /// How much work it is.
@@ -119,7 +166,8 @@ impl Task {
 
     pub(crate) fn decode(body: &[u8]) -> Self {
         let (fields, _) = body.as_chunks();
-        let [cost, due] = [0, 1].map(|at| Duration::from_micros(u64::from_be_bytes(fields[at])));
+        let field = |at: usize| fields.get(at).copied().map_or(0, u64::from_be_bytes);
+        let [cost, due] = [0, 1].map(|at| Duration::from_micros(field(at)));
         Self { cost, due: (!due.is_zero()).then(|| SystemTime::UNIX_EPOCH + due) }
     }
 }

@@ -75,8 +75,9 @@ impl Workload {
 
         if self.done.fetch_add(1, Relaxed) + 1 == self.messages {
             let waits = self.waits_us.lock();
-            let p99_us = (!waits.is_empty()).then(|| waits.value_at_quantile(0.99));
-            report(Event::Done { wait_p99_ms: p99_us.map(|us| us as f64 / 1000.0) });
+            let micros = |share| (!waits.is_empty()).then(|| waits.value_at_quantile(share) as f64);
+            let wait_p99_ms = micros(0.99).map(|us| us / 1000.0);
+            report(Event::Done { wait_p99_ms, wait_p50_us: micros(0.5) });
         }
     }
 

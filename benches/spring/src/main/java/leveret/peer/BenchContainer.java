@@ -5,7 +5,6 @@ import java.net.URISyntaxException;
 import java.security.GeneralSecurityException;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
-import org.springframework.amqp.core.MessageListener;
 import org.springframework.amqp.rabbit.connection.CachingConnectionFactory;
 import org.springframework.amqp.rabbit.listener.AbstractMessageListenerContainer;
 import org.springframework.amqp.rabbit.listener.DirectMessageListenerContainer;
@@ -22,10 +21,10 @@ final class BenchContainer implements AutoCloseable {
     /** Where the direct container's handlers run; null for the simple container. */
     private final ExecutorService dispatchers;
 
-    BenchContainer(Job job, MessageListener listener) throws Exception {
+    BenchContainer(Job job, Workload workload) throws Exception {
         var tuning = job.tuning();
         connections = connectionFactory(job);
-        if (tuning.direct()) {
+        if (job.isDirect()) {
             dispatchers = dispatchers(job);
             connections.setExecutor(dispatchers);
             container = direct(job);
@@ -34,8 +33,8 @@ final class BenchContainer implements AutoCloseable {
             container = simple(job);
         }
         container.setConnectionFactory(connections);
-        container.setQueueNames(job.queue());
-        container.setMessageListener(listener);
+        container.setQueueNames(job.queues().toArray(String[]::new));
+        Features.install(job, container, workload);
         if (tuning.prefetch() != null) {
             container.setPrefetchCount(tuning.prefetch());
         }
@@ -124,7 +123,7 @@ final class BenchContainer implements AutoCloseable {
         if (job.useVirtualThreads()) {
             return (ExecutorService) Executors.class.getMethod("newVirtualThreadPerTaskExecutor").invoke(null);
         }
-        return Executors.newFixedThreadPool(job.maxConsumers());
+        return Executors.newFixedThreadPool(job.maxConsumers() * job.queues().size());
     }
 
     /** Exposes the consumer count. */

@@ -4,21 +4,26 @@ import com.google.gson.FieldNamingPolicy;
 import com.google.gson.GsonBuilder;
 import com.google.gson.annotations.SerializedName;
 import java.util.Arrays;
+import java.util.List;
 
 /** The JSON job that the harness passes on the command line. */
 record Job(
         String url,
         String queue,
+        List<String> queues,
+        String outputQueue,
         String warmupQueue,
         long warmupMessages,
         long messages,
         int min,
         int max,
         Work work,
+        Feature feature,
         Tuning tuning) {
 
     Job {
         require(url != null && queue != null && work != null, "url, queue and work are required");
+        require(queues != null && feature != null, "queues and a feature that Spring has are required");
         require(warmupMessages <= 0 || warmupQueue != null, "a warm-up needs warmup_queue");
         require(messages > 0, "messages must be positive");
         require(0 < min && min <= max, "min must be from 1 to max");
@@ -37,6 +42,20 @@ record Job(
          * for an equal share of the messages.
          */
         @SerializedName("knee") KNEE
+    }
+
+    /** What the container does besides calling the handler. */
+    enum Feature {
+        @SerializedName("plain") PLAIN,
+        @SerializedName("batch") BATCH,
+        @SerializedName("transacted") TRANSACTED,
+        @SerializedName("reply") REPLY,
+        @SerializedName("direct") DIRECT,
+        @SerializedName("simple") SIMPLE,
+        @SerializedName("json") JSON,
+        @SerializedName("gzip") GZIP,
+        @SerializedName("manual_ack") MANUAL_ACK,
+        @SerializedName("no_ack") NO_ACK
     }
 
     record Work(Kind kind, int[] knees) {
@@ -73,9 +92,15 @@ record Job(
 
     /** The same kind of container with one consumer and an empty handler, on the warm-up queue. */
     Job warmup() {
-        var single = new Tuning(tuning.direct, 1, tuning.prefetch, tuning.batchSize, false, null,
-                useVirtualThreads());
-        return new Job(url, warmupQueue, null, 0, warmupMessages, 1, 1, new Work(Kind.NONE, null), single);
+        // A commit for each message would make the warm-up far longer than the run.
+        var batchSize = feature == Feature.TRANSACTED ? Integer.valueOf(50) : tuning.batchSize;
+        var single = new Tuning(tuning.direct, 1, tuning.prefetch, batchSize, false, null, useVirtualThreads());
+        return new Job(url, warmupQueue, List.of(warmupQueue), "nowhere", null, 0, warmupMessages, 1, 1,
+                new Work(Kind.NONE, null), feature, single);
+    }
+
+    boolean isDirect() {
+        return tuning.direct || feature == Feature.DIRECT;
     }
 
     int minConsumers() {

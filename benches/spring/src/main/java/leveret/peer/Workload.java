@@ -42,12 +42,16 @@ final class Workload implements MessageListener {
         return waitsUs.getTotalCount() == 0 ? null : waitsUs.getValueAtPercentile(99) / 1000.0;
     }
 
-    /** Handles a body that starts with its cost and its intended send time. */
     @Override
     public void onMessage(Message message) {
-        var body = ByteBuffer.wrap(message.getBody());
-        long costNs = body.getLong(0) * 1000;
-        long sentUs = body.getLong(8);
+        handle(message.getBody());
+    }
+
+    /** Handles a body that is empty, or starts with its cost and its intended send time. */
+    void handle(byte[] bytes) {
+        var body = ByteBuffer.wrap(bytes);
+        long costNs = bytes.length == 0 ? 0 : body.getLong(0) * 1000;
+        long sentUs = bytes.length == 0 ? 0 : body.getLong(8);
         if (sentUs != 0) {
             waitsUs.recordValue(Math.max(0, Math.min(unixUs() - sentUs, MAX_WAIT_US)));
         }
