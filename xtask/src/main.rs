@@ -9,8 +9,9 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 
 const USAGE: &str = "\
-usage: cargo xtask ci [--rabbitmq 3.10|4.2]     run every check and test, on a private RabbitMQ
-       cargo xtask bench [SCENARIO...] [--json]  compare leveret with its peers; see --help";
+usage: cargo xtask ci [--rabbitmq 3.10|4.2]        run every check and test, on a private RabbitMQ
+       cargo xtask bench [SCENARIO...] [--json]     compare leveret with its peers; see --help
+       cargo xtask chaos [--seed N] [--minutes M]   audit workers under faults; see --help";
 
 fn main() -> ExitCode {
     let args: Vec<String> = env::args().skip(1).collect();
@@ -27,11 +28,11 @@ fn dispatch(args: &[&str]) -> Result<()> {
     match args {
         ["ci"] => ci::run(None),
         ["ci", "--rabbitmq", version] => ci::run(Some(version)),
-        ["bench", args @ ..] => {
+        [tool @ ("bench" | "chaos"), args @ ..] => {
             // A smoke run measures nothing, so it need not wait for an optimised build.
             let profile = if args.contains(&"--smoke") { "dev" } else { "release" };
-            let mut bench = cargo::command("run --package leveret-bench --profile");
-            cargo::run(bench.args([profile, "--"]).args(args))
+            let run = format!("run --package leveret-{tool} --profile {profile} --");
+            cargo::run(cargo::command(&run).args(args))
         }
         ["help" | "--help" | "-h"] => {
             println!("{USAGE}");
