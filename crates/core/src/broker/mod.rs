@@ -3,6 +3,7 @@
 mod connections;
 mod link;
 mod publisher;
+mod renewal;
 
 use std::fmt;
 use std::sync::Arc;
@@ -36,12 +37,26 @@ impl Broker {
         if endpoints.is_empty() {
             return Err(Error::setting("url", "the list is empty; give at least one"));
         }
+        endpoints.iter().try_for_each(Endpoint::check)?;
         Ok(Self::with_dialer(Arc::new(Dialer::new(backend, endpoints))))
     }
 
     /// The same broker, on connections that nobody else shares.
     pub(crate) fn apart(&self) -> Self {
         Self::with_dialer(self.0.dialer.clone())
+    }
+
+    /// The same broker, reached through `backend`.
+    pub(crate) fn through(&self, backend: Arc<dyn Backend>) -> Self {
+        Self::with_dialer(Arc::new(Dialer::new(backend, self.endpoints().to_vec())))
+    }
+
+    pub(crate) fn backend(&self) -> &Arc<dyn Backend> {
+        &self.0.dialer.backend
+    }
+
+    pub(crate) fn endpoints(&self) -> &[Endpoint] {
+        &self.0.dialer.endpoints
     }
 
     fn with_dialer(dialer: Arc<Dialer>) -> Self {

@@ -22,6 +22,10 @@ impl Backend for MemoryBroker {
         "memory"
     }
 
+    fn stream_stand_in(&self) -> Option<Arc<dyn leveret_core::stream::protocol::Protocol>> {
+        Some(Arc::new(self.clone()))
+    }
+
     async fn connect(&self, endpoint: &Endpoint) -> Result<Box<dyn Connection>> {
         self.shared.remember_runtime();
         let round_trip = self.shared.read(|model| model.wire.round_trip);

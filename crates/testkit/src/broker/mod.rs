@@ -4,6 +4,7 @@ mod client;
 mod faults;
 mod inspect;
 mod shared;
+mod stream;
 mod wait;
 
 use std::fmt;
@@ -24,7 +25,7 @@ use crate::{ConnectionId, MessageId, Version};
 /// the impossible. It keeps time by tokio's clock, paused or not, and runs a task only while
 /// something is due.
 ///
-/// It has one virtual host, whatever the URL says. It has no policies, streams, plugins, direct
+/// It has one virtual host, whatever the URL says. It has no policies, stream retention, plugins, direct
 /// reply-to, at-least-once dead-lettering or message priorities in quorum queues.
 #[derive(Clone)]
 pub struct MemoryBroker {

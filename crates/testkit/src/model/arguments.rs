@@ -6,7 +6,8 @@ use std::time::Duration;
 use leveret_core::amqp::{Queue, Table, Value};
 use leveret_core::backend::{BackendError, Result};
 
-use super::refusal::{NOT_IMPLEMENTED, PRECONDITION_FAILED, Resource};
+use super::refusal::{PRECONDITION_FAILED, Resource};
+use super::stream::is_stream;
 use crate::Version;
 
 /// The arguments that a classic queue knows, in the order in which RabbitMQ compares them.
@@ -82,7 +83,7 @@ impl Rules {
             ("exclusive-owner", queue.exclusive),
             ("non-durable", !queue.durable),
         ];
-        if let Some((name, _)) = unfit.iter().find(|(_, set)| quorum && *set) {
+        if let Some((name, _)) = unfit.iter().find(|(_, set)| (quorum || is_stream(queue)) && *set) {
             let reason = format_args!("invalid property '{name}' for {resource}");
             return Err(PRECONDITION_FAILED.because(reason));
         }
@@ -90,9 +91,6 @@ impl Rules {
         let number = |name| queue.arguments.get(name).and_then(Value::as_i64);
         let size = |name| number(name).and_then(|n| usize::try_from(n).ok());
         let time = |name| number(name).and_then(|n| n.try_into().ok()).map(Duration::from_millis);
-        if text("x-queue-type") == Some("stream") {
-            return Err(NOT_IMPLEMENTED.because("the in-memory broker has no streams"));
-        }
         let since_4 = version >= Version::V4_2;
         Ok(Self {
             quorum,

@@ -151,6 +151,11 @@ impl Model {
     /// False if the queue refused it.
     pub(super) fn enqueue(&mut self, id: QueueId, mut message: Message) -> bool {
         let queue = self.queues.get_mut(&id).expect("the message was routed to it");
+        if let Some(log) = &mut queue.log {
+            log.append(&message);
+            self.stir(id);
+            return true;
+        }
         let limited = queue.rules.max_length.or(queue.rules.max_bytes).is_some();
         if limited && self.is_full(id, &message) {
             match self.queues[&id].rules.overflow {

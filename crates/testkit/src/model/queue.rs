@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use leveret_core::amqp::Queue;
 
 use super::arguments::{Overflow, Rules};
-use super::{ConsumerId, message::Message, timers::Timer};
+use super::{ConsumerId, message::Message, stream::Log, timers::Timer};
 use crate::ConnectionId;
 
 pub(crate) struct QueueState {
@@ -13,6 +13,8 @@ pub(crate) struct QueueState {
     pub(super) rules: Rules,
     pub(super) owner: Option<ConnectionId>,
     pub(crate) ready: Ready,
+    /// Set if it is a stream.
+    pub(super) log: Option<Log>,
     pub(crate) unacked: usize,
     /// All its consumers, oldest first.
     pub(crate) consumers: Vec<ConsumerId>,
@@ -28,6 +30,7 @@ pub(crate) struct QueueState {
 impl QueueState {
     pub(super) fn new(declared: Queue, rules: Rules, owner: Option<ConnectionId>) -> Self {
         Self {
+            log: Log::of(&declared),
             declared,
             ready: Ready::new(rules.max_priority),
             rules,

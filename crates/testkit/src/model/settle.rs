@@ -161,6 +161,9 @@ impl Model {
         let Some(queue) = self.queues.get_mut(&id) else {
             return self.history.end(&message, Fate::Dropped(Cause::QueueDeleted));
         };
+        if queue.log.is_some() {
+            return;
+        }
         let failed = matches!(verdict, Verdict::Requeue | Verdict::Abandon);
         let counts = failed || self.version < Version::V4_3;
         message.returns = message.returns.saturating_add(1);

@@ -1,0 +1,96 @@
+//! What a container knows of its place in one stream, from one connection to the next.
+
+use std::time::SystemTime;
+
+use super::Start;
+
+#[derive(Debug, Default)]
+pub(super) struct Bookmark {
+    /// The first unfinished offset, as of the last reader's end.
+    pub(super) position: Option<u64>,
+    stored: Option<u64>,
+    /// When the container first wanted to read.
+    began: Option<SystemTime>,
+    /// Whether the stream was deleted since then.
+    recreated: bool,
+    /// An offset in the deleted stream, which a user's store may still hold.
+    stale: Option<u64>,
+}
+
+impl Bookmark {
+    /// Takes in what the store holds. The broker's own store goes with its stream.
+    pub(super) fn loaded(&mut self, offset: Option<u64>, is_brokers: bool) {
+        if is_brokers && offset.is_none() && self.stored.is_some() {
+            self.forget();
+        }
+        self.stored = offset.filter(|_| is_brokers || offset != self.stale);
+        self.position = self.position.max(self.stored.map(|offset| offset.saturating_add(1)));
+    }
+
+    pub(super) fn stored(&self) -> Option<u64> {
+        self.stored
+    }
+
+    pub(super) fn set_stored(&mut self, offset: u64) {
+        (self.stored, self.stale) = (Some(offset), None);
+    }
+
+    /// Pins the meaning of "from now on".
+    pub(super) fn begin(&mut self, now: SystemTime) {
+        self.began.get_or_insert(now);
+    }
+
+    pub(super) fn start(&self, configured: Start) -> Start {
+        match (self.position, configured, self.began) {
+            (Some(position), ..) => Start::Offset(position),
+            _ if self.recreated => Start::First,
+            // To ask for the end again would skip what was written in between.
+            (_, Start::Next | Start::Last, Some(began)) => Start::Time(began),
+            _ => configured,
+        }
+    }
+
+    /// Notes that the stream was deleted, so that its offsets mean nothing any more.
+    pub(super) fn forget(&mut self) {
+        self.stale = self.stored.take().or(self.stale);
+        (self.position, self.recreated) = (None, true);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn resumes_at_the_later_of_its_own_place_and_the_stored_one() {
+        let mut bookmark = Bookmark { position: Some(7), ..Bookmark::default() };
+        for (stored, resumed) in [(3, 7), (9, 10)] {
+            bookmark.loaded(Some(stored), true);
+            assert_eq!(bookmark.start(Start::First), Start::Offset(resumed));
+        }
+    }
+
+    #[test]
+    fn the_end_is_asked_for_only_once() {
+        let (mut bookmark, now) = (Bookmark::default(), SystemTime::now());
+        assert_eq!(bookmark.start(Start::Next), Start::Next);
+        bookmark.begin(now);
+        assert_eq!(bookmark.start(Start::Next), Start::Time(now));
+    }
+
+    #[test]
+    fn a_new_stream_of_the_same_name_is_read_from_its_beginning() {
+        let mut brokers = Bookmark::default();
+        brokers.loaded(Some(50), true);
+        brokers.loaded(None, true);
+        assert_eq!(brokers.start(Start::Next), Start::First);
+
+        let mut users = Bookmark::default();
+        users.loaded(Some(50), false);
+        users.forget();
+        users.loaded(Some(50), false);
+        assert_eq!(users.start(Start::Next), Start::First);
+        users.loaded(Some(2), false);
+        assert_eq!(users.start(Start::Next), Start::Offset(3));
+    }
+}

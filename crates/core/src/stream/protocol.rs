@@ -1,0 +1,100 @@
+//! The seam between leveret and a way to read a stream.
+//!
+//! A [`Protocol`] only fetches. The core decides where to start, what is finished and when to
+//! store it, and after any error it drops the [`Feed`] and opens another.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+
+pub use super::over_amqp::AmqpFeed;
+use super::{OffsetStore, Start};
+use crate::backend::{Connection, Delivery, Endpoint, Result};
+
+/// A way to read streams that also keeps offsets and has single active consumer.
+#[async_trait]
+pub trait Protocol: Send + Sync + 'static {
+    /// Gets ready to read one stream, and joins the group if there is one.
+    async fn open(&self, request: Request<'_>) -> Result<Box<dyn Feed>>;
+
+    /// The partitions of a super stream, in order. Empty if there is no such super stream.
+    async fn partitions(&self, endpoint: &Endpoint, super_stream: &str) -> Result<Vec<String>>;
+}
+
+/// What to read.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Request<'a> {
+    /// The stream, which may be a partition.
+    pub stream: &'a str,
+    /// The super stream that it is a partition of.
+    pub super_stream: Option<&'a str>,
+    /// The group in which to take turns as the single active consumer.
+    pub group: Option<&'a str>,
+    /// The node that the container is connected to, and its login.
+    pub endpoint: &'a Endpoint,
+    /// The AMQP 0-9-1 connection to that node.
+    pub connection: &'a Arc<dyn Connection>,
+}
+
+impl fmt::Debug for Request<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").field("stream", &self.stream).finish_non_exhaustive()
+    }
+}
+
+/// One reading of one stream. Dropping it ends that in the background.
+///
+/// An error of kind [`NotFound`](crate::backend::ErrorKind::NotFound) must mean that the stream
+/// was deleted, since a new stream of that name is then read from its beginning.
+#[async_trait]
+pub trait Feed: Send + 'static {
+    /// The offsets that the broker keeps, if this protocol can reach them.
+    fn offsets(&self) -> Option<Arc<dyn OffsetStore>>;
+
+    /// Begins to read. It is called once, or in a group after each [`Fetched::Active`]. The first
+    /// chunk may begin before `start`.
+    async fn start(&mut self, start: Start) -> Result<()>;
+
+    /// Waits for what comes next. It asks the broker for more messages only once `room` has
+    /// completed. If it is dropped, only [`close`](Self::close) and the offsets are used after.
+    async fn next(&mut self, room: BoxFuture<'_, ()>) -> Result<Fetched>;
+
+    /// Answers [`Fetched::Inactive`], which lets the next consumer take over.
+    async fn step_down(&mut self) -> Result<()>;
+
+    /// Stops reading and leaves the group, waiting briefly for the broker to agree.
+    async fn close(&mut self);
+}
+
+/// What a [`Feed`] yields.
+pub enum Fetched {
+    /// The next messages.
+    Chunk(Arc<dyn Chunk>),
+    /// It is this consumer's turn in its group.
+    Active,
+    /// It is not, or no longer.
+    Inactive,
+}
+
+impl fmt::Debug for Fetched {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Chunk(chunk) => f.debug_tuple("Chunk").field(&chunk.offsets()).finish(),
+            Self::Active => f.write_str("Active"),
+            Self::Inactive => f.write_str("Inactive"),
+        }
+    }
+}
+
+/// Messages with consecutive offsets. There may be gaps between chunks.
+pub trait Chunk: Send + Sync + 'static {
+    /// One offset for each message.
+    fn offsets(&self) -> Range<u64>;
+
+    /// The message at `index`, from 0. Its tag and its redelivered flag are not used.
+    fn message(&self, index: usize) -> &dyn Delivery;
+}
