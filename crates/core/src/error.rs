@@ -36,6 +36,12 @@ pub enum Error {
     /// A queue to consume does not exist.
     #[error("queue {0:?} does not exist; create it, or have the container declare it")]
     MissingQueue(String),
+    /// There is no parking queue to look in.
+    #[error(
+        "the parking queue {0:?} does not exist; give the queue that is consumed, and name its \
+         parking queue if that is not `<queue>.parked`"
+    )]
+    NoParkingQueue(String),
     /// A queue to consume has an exclusive consumer, or any if we asked to be that.
     #[error("queue {0:?} is in exclusive use; it will be consumed once it is free")]
     QueueInUse(String),
@@ -91,7 +97,7 @@ impl Error {
             Self::Broker { cause, .. }
             | Self::Parking { cause, .. }
             | Self::Mismatch { cause, .. } => Some(cause.kind()),
-            Self::MissingQueue(_) => Some(ErrorKind::NotFound),
+            Self::MissingQueue(_) | Self::NoParkingQueue(_) => Some(ErrorKind::NotFound),
             Self::QueueInUse(_) => Some(ErrorKind::AccessRefused),
             _ => None,
         }

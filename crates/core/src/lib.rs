@@ -12,17 +12,20 @@ mod copies;
 mod error;
 pub mod handler;
 mod message;
+pub mod parked;
 mod policy;
 mod registry;
 pub mod scaler;
 mod settings;
 #[cfg(test)]
 mod simulation;
+pub mod stream;
 mod telemetry;
 pub mod transform;
 
 /// The attribute that an implementation of one of leveret's async traits needs.
 pub use async_trait::async_trait;
+pub use backend::Credentials;
 pub use broker::Broker;
 pub use consumer::{Ack, AckMode, BlockingQueueConsumer};
 pub use container::{Condition, Container, ContainerBuilder, Event, Health, HealthState, Status};
@@ -36,5 +39,7 @@ pub use message::Message;
 pub use registry::{Registration, Registry};
 pub use settings::{
     Backoff, Batching, Concurrency, Consume, CrashGuard, Layout, OnFailure, OnPanic, Prefetch,
-    Recovery, Retry, Severity, Shutdown,
+    Recovery, Retry, Settings, Severity, Shutdown,
 };
+#[cfg(feature = "config")]
+pub use settings::{Config, ConnectionSettings};

@@ -1,7 +1,10 @@
 //! A RabbitMQ listener container for tokio.
 
 mod broker;
+#[cfg(feature = "config")]
+mod config;
 mod signal;
+pub mod stream;
 
 pub use broker::{Broker, BrokerBuilder, Client};
 pub use leveret_core::*;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Concurrency, Layout, Prefetch, Settings};
-use crate::amqp::{check_name, check_table};
+use crate::amqp::{Declaration, check_name, check_table};
 use crate::consumer::check_queue;
 use crate::policy::retry::MAX_DELAY;
 use crate::{AckMode, Error, Result, copies};
@@ -66,6 +66,8 @@ impl Settings {
         check_table(&self.consume.arguments)
             .map_err(|problem| Error::setting("consume.arguments", problem))?;
         self.queues().iter().try_for_each(|queue| self.check_queue(queue))?;
+        let declared = self.declarations().iter().try_for_each(Declaration::check);
+        declared.map_err(|problem| Error::setting("declare", problem))?;
         self.check_concurrency(self.concurrency)
     }
 

@@ -46,6 +46,13 @@ pub struct Batching {
     pub wait: Duration,
 }
 
+/// 100 messages or 100 ms.
+impl Default for Batching {
+    fn default() -> Self {
+        Self { size: 100, wait: Duration::from_millis(100) }
+    }
+}
+
 settings_group! {
     /// How a container stops.
     pub struct Shutdown {

@@ -116,6 +116,12 @@ impl Settings {
             .backoff(Backoff::fixed(FIVE_SECONDS));
     }
 
+    /// The same settings for other queues.
+    #[must_use]
+    pub fn with_queues(self, queues: impl IntoIterator<Item = String>) -> Self {
+        Self { queues: Some(queues.into_iter().collect()), ..self }
+    }
+
     /// The queues to consume.
     pub fn queues(&self) -> &[String] {
         self.queues.as_deref().unwrap_or_default()

@@ -12,7 +12,7 @@ settings_group! {
     /// it waits.
     pub struct Retry {
         /// Attempts in place, the first one included.
-        in_place: u32 = 3,
+        in_place as "attempts": u32 = 3,
         /// The first wait.
         backoff: Duration = Duration::from_millis(200),
         /// How much longer each wait is than the one before: 2.
@@ -23,7 +23,7 @@ settings_group! {
         /// message meanwhile, so the wait outlives the process, and order is given up.
         delays: Vec<Duration> = Vec::new(),
         /// Whether the message goes back to its queue between the attempts in place, which this
-        /// process counts by message id, or by body if there is none.
+        /// process counts by message id and body. Items of a batch stay in place.
         stateful: bool = false,
     }
 }

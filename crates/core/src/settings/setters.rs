@@ -1,11 +1,12 @@
 //! Groups of settings are structs that can grow, so each field needs a method to set it.
 
-/// Defines a group with its defaults, and a documented setter for each field.
+/// Defines a group with its defaults, and for each field a documented setter and a key in config
+/// files: its name, or what follows `as`.
 macro_rules! settings_group {
     (
         $(#[$meta:meta])*
         pub struct $Group:ident {
-            $($(#[doc = $doc:literal])+ $field:ident: $Type:ty = $default:expr,)+
+            $($(#[doc = $doc:literal])+ $field:ident $(as $key:literal)?: $Type:ty = $default:expr,)+
         }
     ) => {
         $(#[$meta])*
@@ -18,6 +19,13 @@ macro_rules! settings_group {
         impl Default for $Group {
             fn default() -> Self {
                 Self { $($field: $default,)+ }
+            }
+        }
+
+        #[cfg(feature = "config")]
+        impl super::read::Setting for $Group {
+            fn keys(&mut self, visit: super::read::Visit) {
+                $(visit([$($key,)? stringify!($field)][0], &mut self.$field);)+
             }
         }
 

@@ -23,13 +23,24 @@ pub struct ContainerBuilder {
     broker: Broker,
     settings: Settings,
     parts: Parts,
-    /// The default scaler is Spring's.
-    is_spring: bool,
 }
 
 impl ContainerBuilder {
     pub(super) fn new(broker: Broker) -> Self {
-        Self { broker, settings: Settings::default(), parts: Parts::default(), is_spring: false }
+        Self { broker, settings: Settings::default(), parts: Parts::default() }
+    }
+
+    /// Says that the queues are streams, for which some settings are refused.
+    pub(crate) fn reading(mut self, streams: crate::stream::Streams) -> Self {
+        self.parts.streams = Some(streams);
+        self
+    }
+
+    /// Replaces every plain setting, as with those of a config file. Call it first: the methods
+    /// that follow change single ones.
+    pub fn settings(mut self, settings: Settings) -> Self {
+        self.settings = settings;
+        self
     }
 
     /// Adds a queue to consume. Several queues take turns.
@@ -47,7 +58,6 @@ impl ContainerBuilder {
     /// Call it first, and then change what you like.
     pub fn spring_defaults(mut self) -> Self {
         self.settings.use_spring_defaults();
-        self.is_spring = true;
         self
     }
 
@@ -235,13 +245,14 @@ impl ContainerBuilder {
 
     /// Fills in the settings that follow from others, and refuses those that contradict.
     fn resolve(&mut self, needs: &Needs) -> Result<()> {
-        let Self { settings, parts, is_spring, .. } = self;
+        let Self { settings, parts, .. } = self;
+        parts.topology.extend(settings.declarations());
         let implied = if needs.acks > 0 { AckMode::Manual } else { AckMode::Auto };
         let mode = *settings.ack_mode.get_or_insert(implied);
         if needs.batches > 0 {
-            settings.batch.get_or_insert(Batching { size: 100, wait: Duration::from_millis(100) });
+            settings.batch.get_or_insert_default();
         }
-        if *is_spring && settings.layout() == Layout::Simple {
+        if settings.is_spring && settings.layout() == Layout::Simple {
             parts.scaler.get_or_insert_with(|| Box::new(SpringScaler::default()));
         }
         let counts_rounds = parts.scaler.as_ref().is_some_and(|s| s.receive_timeout().is_some());
@@ -313,6 +324,7 @@ impl ContainerBuilder {
         ])?;
         let declared = parts.topology.iter().try_for_each(Declaration::check);
         declared.map_err(|problem| Error::setting("declare", problem))?;
+        parts.streams.iter().try_for_each(|streams| streams.check(settings))?;
         settings.check()
     }
 }
