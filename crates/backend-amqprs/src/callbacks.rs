@@ -15,7 +15,6 @@ use leveret_core::backend::{BackendError, End, ErrorKind, async_trait};
 
 use crate::connection::Link;
 use crate::driver::{ClientResult, Driver};
-use crate::error;
 
 /// How long to put off answering the broker's close of a consuming channel. RabbitMQ sends the
 /// deliveries that were under way behind that close, and once amqprs has answered it, any such
@@ -78,12 +77,12 @@ impl ChannelCallback for ChannelEvents {
 
     async fn publish_nack(&mut self, _: &Channel, nack: Nack) {
         let mut confirms = self.0.confirms.lock();
-        confirms.refuse(error::nacked());
+        confirms.refuse(BackendError::nacked());
         confirms.confirm(nack.delivery_tag(), nack.multiple());
     }
 
     async fn publish_return(&mut self, _: &Channel, to: Return, _: BasicProperties, _: Vec<u8>) {
-        self.0.confirms.lock().refuse(error::unroutable(to.exchange(), to.routing_key()));
+        self.0.confirms.lock().refuse(BackendError::unroutable(to.exchange(), to.routing_key()));
     }
 }
 

@@ -60,7 +60,6 @@ impl Confirms {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::error;
 
     #[test]
     fn waits_for_every_message_in_any_order() {
@@ -77,8 +76,8 @@ mod tests {
     fn a_refusal_fails_its_own_batch_only() {
         let mut confirms = Confirms::default();
         let mut refused = confirms.expect(2);
-        confirms.refuse(error::unroutable("", "nowhere"));
-        confirms.refuse(error::nacked());
+        confirms.refuse(BackendError::unroutable("", "nowhere"));
+        confirms.refuse(BackendError::nacked());
         confirms.confirm(2, true);
         assert_eq!(refused.try_recv().unwrap().unwrap_err().kind(), ErrorKind::Unroutable);
 

@@ -13,18 +13,23 @@ use leveret_core::backend::{
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::callbacks::{ChannelEvents, ConnectionEvents};
 use crate::channel::AmqprsChannel;
+use crate::convert::Texts;
 use crate::driver::Driver;
 use crate::error;
+use crate::relay::Relay;
 
 /// How long an abandoned handshake may go on. Its last step must not be dropped midway.
 const HANDSHAKE_GRACE: Duration = Duration::from_secs(1);
 
 /// How long a closing connection waits for its channels to close.
 const CLOSE_GRACE: Duration = Duration::from_secs(10);
+
+/// How long the relay may take to pass on the last frames of a connection that has ended.
+const RELAY_GRACE: Duration = Duration::from_secs(1);
 
 type Reply<T> = oneshot::Sender<Result<T>>;
 
@@ -35,12 +40,14 @@ pub(crate) struct AmqprsConnection {
 
 enum Request {
     OpenChannel(Reply<AmqprsChannel>),
+    UpdateSecret(String, Reply<()>),
     Close(Reply<()>),
 }
 
 /// What a connection shares with its channels.
 pub(crate) struct Link {
     cause: OnceLock<BackendError>,
+    pub(crate) texts: Texts,
     /// Tells the channels to close.
     pub(crate) closing: CancellationToken,
     /// amqprs's reader has exited.
@@ -52,10 +59,11 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    fn new(channel_max: u16) -> Self {
+    fn new(channel_max: u16, texts: Texts) -> Self {
         let ids = usize::from(if channel_max == 0 { u16::MAX } else { channel_max });
         Self {
             cause: OnceLock::new(),
+            texts,
             closing: CancellationToken::new(),
             gone: CancellationToken::new(),
             free_ids: Semaphore::new(ids),
@@ -85,19 +93,28 @@ impl Link {
 }
 
 impl AmqprsConnection {
-    pub(crate) async fn open(endpoint: &Endpoint) -> Result<Self> {
-        let Endpoint { host, port, username, .. } = endpoint;
-        let arguments = OpenConnectionArguments::new(host, *port, username, endpoint.password())
-            .virtual_host(&endpoint.vhost)
-            .heartbeat(endpoint.heartbeat)
-            .connection_name(&endpoint.connection_name)
-            .finish();
+    pub(crate) async fn open(endpoint: &Endpoint, relay: Option<Relay>) -> Result<Self> {
+        let Endpoint { host, port, username, connection_name, .. } = endpoint;
+        let mut arguments = match &relay {
+            Some(relay) => relay.arguments(),
+            None => OpenConnectionArguments::new(host, *port, username, endpoint.password())
+                .connection_name(connection_name)
+                .finish(),
+        };
+        arguments.virtual_host(&endpoint.vhost).heartbeat(endpoint.heartbeat);
+        let texts = if relay.is_some() { Texts::Escaped } else { Texts::Plain };
+        let relay = relay.map(|relay| AbortOnDropHandle::new(tokio::spawn(relay.run())));
         let (reply, opened) = oneshot::channel();
-        tokio::spawn(run_connection(arguments, reply));
+        tokio::spawn(async move {
+            run_connection(arguments, texts, reply).await;
+            if let Some(relay) = relay {
+                let _ = timeout(RELAY_GRACE, relay).await;
+            }
+        });
         opened.await.unwrap_or_else(|_| Err(error::connection_lost()))
     }
 
-    async fn ask<T>(&self, request: fn(Reply<T>) -> Request) -> Result<T> {
+    async fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T> {
         let (reply, answer) = oneshot::channel();
         let _ = self.requests.send(request(reply));
         answer.await.unwrap_or_else(|_| Err(self.link.end(error::connection_lost())))
@@ -127,6 +144,11 @@ impl Connection for AmqprsConnection {
         self.link.cause().is_none()
     }
 
+    async fn update_secret(&self, secret: &str) -> Result<()> {
+        self.check()?;
+        self.ask(|reply| Request::UpdateSecret(secret.into(), reply)).await
+    }
+
     async fn close(&self) -> Result<()> {
         self.check()?;
         self.refuse_later_calls();
@@ -141,7 +163,11 @@ impl Drop for AmqprsConnection {
 }
 
 /// The life of a connection.
-async fn run_connection(arguments: OpenConnectionArguments, mut reply: Reply<AmqprsConnection>) {
+async fn run_connection(
+    arguments: OpenConnectionArguments,
+    texts: Texts,
+    mut reply: Reply<AmqprsConnection>,
+) {
     let mut handshake = pin!(amqprs::connection::Connection::open(&arguments));
     let opened = tokio::select! {
         opened = &mut handshake => opened,
@@ -151,7 +177,7 @@ async fn run_connection(arguments: OpenConnectionArguments, mut reply: Reply<Amq
         Ok(client) => client,
         Err(error) => return drop(reply.send(Err(error::classify_connect(error)))),
     };
-    let link = Arc::new(Link::new(client.channel_max()));
+    let link = Arc::new(Link::new(client.channel_max(), texts));
     // If this fails the callback is dropped, which ends the link.
     let _ = client.register_callback(ConnectionEvents(link.clone())).await;
     let (requests, mut inbox) = mpsc::unbounded_channel();
@@ -162,6 +188,11 @@ async fn run_connection(arguments: OpenConnectionArguments, mut reply: Reply<Amq
         match link.gone.run_until_cancelled(inbox.recv()).await.flatten() {
             Some(Request::OpenChannel(reply)) => {
                 channels.spawn(run_channel(client.clone(), link.clone(), reply));
+            }
+            Some(Request::UpdateSecret(secret, reply)) => {
+                let update = client.update_secret(&secret, "renewal");
+                let updated = link.gone.run_until_cancelled(update).await.and_then(Result::ok);
+                let _ = reply.send(updated.ok_or_else(|| link.end(error::connection_lost())));
             }
             Some(Request::Close(reply)) => break Some(reply),
             None => break None,

@@ -7,6 +7,16 @@ use amqprs::{
     FieldValue,
 };
 use leveret_core::amqp::{Properties, Publication, Table, Value};
+use leveret_core::backend::transport::{escape, unescape};
+
+/// How amqprs holds the string values of a table.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Texts {
+    /// As they are, so only if they are UTF-8.
+    Plain,
+    /// In the form that the relay gives to headers.
+    Escaped,
+}
 
 pub(crate) fn properties(from: &BasicProperties) -> Properties {
     Properties {
@@ -26,12 +36,12 @@ pub(crate) fn properties(from: &BasicProperties) -> Properties {
     }
 }
 
-pub(crate) fn basic_properties(message: &Publication) -> BasicProperties {
+pub(crate) fn basic_properties(message: &Publication, texts: Texts) -> BasicProperties {
     let from = message.properties.clone();
     BasicProperties::new(
         from.content_type,
         from.content_encoding,
-        (!message.headers.is_empty()).then(|| field_table(&message.headers)),
+        (!message.headers.is_empty()).then(|| table_of(&message.headers, texts)),
         Some(if from.persistent { DELIVERY_MODE_PERSISTENT } else { DELIVERY_MODE_TRANSIENT }),
         from.priority,
         from.correlation_id,
@@ -46,20 +56,25 @@ pub(crate) fn basic_properties(message: &Publication) -> BasicProperties {
     )
 }
 
-pub(crate) fn table(from: &FieldTable) -> Table {
-    from.as_ref().iter().map(|(name, field)| (name.to_string(), value(field))).collect()
+pub(crate) fn table(from: &FieldTable, texts: Texts) -> Table {
+    from.as_ref().iter().map(|(name, field)| (name.to_string(), value(field, texts))).collect()
 }
 
+/// The arguments of a method, which the relay leaves alone.
 pub(crate) fn field_table(from: &Table) -> FieldTable {
+    table_of(from, Texts::Plain)
+}
+
+fn table_of(from: &Table, texts: Texts) -> FieldTable {
     // `insert` miscounts the table's size when it replaces a key, which unique keys never do.
     let mut fields = FieldTable::new();
     for (name, value) in from {
-        fields.insert(sized(name.as_str()), field(value));
+        fields.insert(sized(name.as_str()), field(value, texts));
     }
     fields
 }
 
-pub(crate) fn value(from: &FieldValue) -> Value {
+pub(crate) fn value(from: &FieldValue, texts: Texts) -> Value {
     match from {
         FieldValue::V => Value::Null,
         FieldValue::t(flag) => Value::Bool(*flag),
@@ -73,11 +88,16 @@ pub(crate) fn value(from: &FieldValue) -> Value {
         FieldValue::f(n) => Value::F32(*n),
         FieldValue::d(n) => Value::F64(*n),
         FieldValue::D(n) => decimal(n).unwrap_or(Value::Null),
+        FieldValue::S(text) if texts == Texts::Escaped => {
+            Value::Text(unescape(text.as_ref().as_bytes()).into())
+        }
         FieldValue::S(text) => text.as_ref().as_str().into(),
         FieldValue::x(bytes) => Value::Bytes(bytes.clone().into()),
         FieldValue::T(seconds) => Value::Timestamp(*seconds),
-        FieldValue::A(items) => Value::Array(Vec::from(items.clone()).iter().map(value).collect()),
-        FieldValue::F(fields) => Value::Table(table(fields)),
+        FieldValue::A(items) => {
+            Value::Array(Vec::from(items.clone()).iter().map(|item| value(item, texts)).collect())
+        }
+        FieldValue::F(fields) => Value::Table(table(fields, texts)),
     }
 }
 
@@ -89,7 +109,7 @@ fn decimal(from: &DecimalValue) -> Option<Value> {
     Some(Value::Decimal { scale: scale.parse().ok()?, digits })
 }
 
-fn field(from: &Value) -> FieldValue {
+fn field(from: &Value, texts: Texts) -> FieldValue {
     match from {
         Value::Null => FieldValue::V,
         Value::Bool(flag) => FieldValue::t(*flag),
@@ -105,13 +125,16 @@ fn field(from: &Value) -> FieldValue {
         Value::Decimal { scale, digits } => {
             FieldValue::D(DecimalValue::new(*scale, digits.cast_signed()))
         }
+        Value::Text(bytes) if texts == Texts::Escaped => FieldValue::S(sized(&*escape(bytes))),
         Value::Text(bytes) | Value::Bytes(bytes) => match from.as_str() {
             Some(text) => FieldValue::S(sized(text)),
             None => FieldValue::x(sized(bytes.clone())),
         },
         Value::Timestamp(seconds) => FieldValue::T(*seconds),
-        Value::Array(items) => FieldValue::A(sized(items.iter().map(field).collect::<Vec<_>>())),
-        Value::Table(table) => FieldValue::F(field_table(table)),
+        Value::Array(items) => {
+            FieldValue::A(sized(items.iter().map(|item| field(item, texts)).collect::<Vec<_>>()))
+        }
+        Value::Table(table) => FieldValue::F(table_of(table, texts)),
     }
 }
 

@@ -2,12 +2,12 @@
 //!
 //! Applications get it through the `amqprs` feature of the `leveret` crate.
 //!
+//! amqprs opens its own socket, ends the connection on any text that is not UTF-8, and overflows
+//! its stack on deeply nested headers. So each connection passes through a relay in this process,
+//! on a loopback port, which repairs such messages and does TLS. [`Amqprs::direct`] leaves it out.
+//!
 //! # Limits of the client
 //!
-//! - RabbitMQ tells it nothing of a wrong user or password and only hangs up, so that error has
-//!   the kind [`Connection`](leveret_core::backend::ErrorKind::Connection).
-//! - A message with any text that is not UTF-8, header values included, ends the connection that
-//!   receives it. Such a header value is published as a byte array.
 //! - It never reuses the id of a channel that the broker closed, so each one lowers
 //!   [`Connection::channel_limit`].
 //! - When the broker closes a channel that is consuming, its subscriptions end half a second
@@ -25,19 +25,33 @@ mod connection;
 mod convert;
 mod driver;
 mod error;
+mod relay;
 mod subscription;
 
 use leveret_core::backend::{Backend, Connection, Endpoint, Result, async_trait};
 
 /// Reaches RabbitMQ through [amqprs].
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Amqprs {}
+pub struct Amqprs {
+    direct: bool,
+}
 
 impl Amqprs {
-    /// A backend that connects over plain TCP.
+    /// A backend that no message can harm.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Saves the hop through the relay, for queues whose every producer is trusted. TLS takes the
+    /// relay all the same. Without it:
+    ///
+    /// - **Headers that are nested thousands of levels deep abort the process.**
+    /// - Text that is not UTF-8, header values included, ends the connection that receives it.
+    ///   Such a header value is published as a byte array.
+    /// - RabbitMQ does not say that a user or password is wrong and only hangs up, so that error
+    ///   has the kind [`Connection`](leveret_core::backend::ErrorKind::Connection).
+    pub fn direct() -> Self {
+        Self { direct: true }
     }
 }
 
@@ -48,6 +62,10 @@ impl Backend for Amqprs {
     }
 
     async fn connect(&self, endpoint: &Endpoint) -> Result<Box<dyn Connection>> {
-        Ok(Box::new(connection::AmqprsConnection::open(endpoint).await?))
+        let relay = match self.direct && endpoint.tls.is_none() {
+            true => None,
+            false => Some(relay::Relay::open(endpoint).await?),
+        };
+        Ok(Box::new(connection::AmqprsConnection::open(endpoint, relay).await?))
     }
 }

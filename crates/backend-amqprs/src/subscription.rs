@@ -5,13 +5,14 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use amqprs::channel::ConsumerMessage;
-use amqprs::{BasicProperties, Deliver};
+use amqprs::{BasicProperties, Deliver, FieldValue};
 use leveret_core::amqp::{Properties, Table, Value};
+use leveret_core::backend::transport::DEFECT;
 use leveret_core::backend::{Delivery, End, Subscription};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::convert;
+use crate::convert::{self, Texts};
 use crate::driver::Driver;
 
 /// The most deliveries that one poll takes.
@@ -69,17 +70,19 @@ impl Subscription for AmqprsSubscription {
             });
             return Poll::Ready(Err(end.clone()));
         }
-        out.extend(self.batch.drain(..).filter_map(wrap));
+        let texts = self.driver.link.texts;
+        out.extend(self.batch.drain(..).filter_map(|message| wrap(message, texts)));
         Poll::Ready(Ok(()))
     }
 }
 
 /// The parts are optional only while amqprs assembles the message.
-fn wrap(message: ConsumerMessage) -> Option<Arc<dyn Delivery>> {
+fn wrap(message: ConsumerMessage, texts: Texts) -> Option<Arc<dyn Delivery>> {
     Some(Arc::new(AmqprsDelivery {
         method: message.deliver?,
         properties: message.basic_properties?,
         body: message.content?,
+        texts,
     }))
 }
 
@@ -87,6 +90,15 @@ struct AmqprsDelivery {
     method: Deliver,
     properties: BasicProperties,
     body: Vec<u8>,
+    texts: Texts,
+}
+
+impl AmqprsDelivery {
+    fn field(&self, name: &str) -> Option<&FieldValue> {
+        // A lookup by key would allocate the key.
+        let mut headers = self.properties.headers()?.as_ref().iter();
+        headers.find(|(key, _)| key.as_ref() == name).map(|(_, field)| field)
+    }
 }
 
 impl Delivery for AmqprsDelivery {
@@ -115,12 +127,15 @@ impl Delivery for AmqprsDelivery {
     }
 
     fn header(&self, name: &str) -> Option<Value> {
-        // A lookup by key would allocate the key.
-        let mut headers = self.properties.headers()?.as_ref().iter();
-        headers.find(|(key, _)| key.as_ref() == name).map(|(_, field)| convert::value(field))
+        self.field(name).map(|field| convert::value(field, self.texts))
     }
 
     fn headers(&self) -> Table {
-        self.properties.headers().map(convert::table).unwrap_or_default()
+        self.properties.headers().map(|all| convert::table(all, self.texts)).unwrap_or_default()
+    }
+
+    fn defect(&self) -> Option<&str> {
+        let FieldValue::S(reason) = self.field(DEFECT)? else { return None };
+        Some(reason.as_ref())
     }
 }

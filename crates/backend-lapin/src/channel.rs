@@ -23,8 +23,8 @@ use leveret_core::backend::{
 use parking_lot::Mutex;
 
 use crate::connection::Link;
+use crate::convert;
 use crate::subscription::LapinSubscription;
-use crate::{convert, error};
 
 pub(crate) struct LapinChannel {
     state: Arc<ChannelState>,
@@ -245,9 +245,11 @@ impl Channel for LapinChannel {
             match write.await?.await.map_err(|error| self.state.explain(error))? {
                 Confirmation::Ack(Some(returned)) | Confirmation::Nack(Some(returned)) => {
                     let (exchange, key) = (&returned.exchange, &returned.routing_key);
-                    refusal = Some(error::unroutable(exchange.as_str(), key.as_str()));
+                    refusal = Some(BackendError::unroutable(exchange.as_str(), key.as_str()));
                 }
-                Confirmation::Nack(None) => refusal = refusal.or_else(|| Some(error::nacked())),
+                Confirmation::Nack(None) => {
+                    refusal = refusal.or_else(|| Some(BackendError::nacked()))
+                }
                 Confirmation::Ack(None) | Confirmation::NotRequested => {}
             }
         }

@@ -1,30 +1,34 @@
 //! A connection, and the end of its socket.
 
 use std::io;
-use std::net::{Shutdown, TcpStream};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use async_compat::Compat;
 use lapin::protocol::constants::REPLY_SUCCESS;
-use lapin::uri::{AMQPAuthority, AMQPQueryString, AMQPScheme, AMQPUri, AMQPUserInfo};
+use lapin::uri::{
+    AMQPAuthority, AMQPQueryString, AMQPScheme, AMQPUri, AMQPUserInfo, SASLMechanism,
+};
 use lapin::{AsyncTcpStream, ConnectionProperties};
+use leveret_core::backend::transport::{Cutter, Transport, Utf8Only};
 use leveret_core::backend::{
     BackendError, Channel, Connection, Endpoint, ErrorKind, Result, async_trait,
 };
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio_util::compat::TokioAsyncReadCompatExt;
 
 use crate::channel::LapinChannel;
 use crate::error::{classify, classify_connect};
+use crate::runtime;
 
 /// How long a dropped connection waits for the broker to agree to the close.
 const CLOSE_GRACE: Duration = Duration::from_secs(10);
 
 pub(crate) struct LapinConnection {
     link: Arc<Link>,
-    /// Taken on drop.
-    socket: Option<CutOnDrop>,
+    /// Taken on drop. lapin stops its heartbeat check when a close begins, so a silent broker
+    /// would hold its thread and its socket for ever. Shutting the socket down ends both.
+    socket: Option<Cutter>,
     runtime: Handle,
 }
 
@@ -35,46 +39,27 @@ pub(crate) struct Link {
     loss: OnceLock<BackendError>,
 }
 
-/// lapin stops its heartbeat check when a close begins, so a silent broker would hold its thread
-/// and its socket for ever. Shutting the socket down ends both.
-struct CutOnDrop(Weak<TcpStream>);
-
-impl Drop for CutOnDrop {
-    fn drop(&mut self) {
-        if let Some(socket) = self.0.upgrade() {
-            let _ = socket.shutdown(Shutdown::Both);
-        }
-    }
-}
-
 impl LapinConnection {
     pub(crate) async fn open(endpoint: &Endpoint) -> Result<Self> {
-        let (stream, socket) = dial(endpoint).await.map_err(|e| classify_connect(e.into()))?;
-        let socket = Arc::new(socket);
-        let cut = CutOnDrop(Arc::downgrade(&socket));
-        let stream = Mutex::new(Some(AsyncTcpStream::Plain(Compat::new(stream))));
+        let transport = Transport::open(endpoint, Utf8Only::ShortStrings).await?;
+        let cutter = transport.cutter();
+        let stream = Mutex::new(Some(AsyncTcpStream::Plain(transport.compat())));
         let take_stream = async move |_, _| {
-            // lapin's thread owns this closure, so the second handle does not outlive the first.
-            let _held = &socket;
             stream.lock().take().ok_or_else(|| io::Error::from(io::ErrorKind::NotConnected).into())
         };
         let name = endpoint.connection_name.as_str();
         let properties = ConnectionProperties::default().with_connection_name(name.into());
-        let runtime = lapin::runtime::default_runtime().map_err(classify_connect)?;
-        let client = lapin::Connection::connector(uri(endpoint), runtime, take_stream, properties)
-            .await
-            .map_err(classify_connect)?;
+        let client = lapin::Connection::connector(
+            uri(endpoint),
+            runtime::current(),
+            take_stream,
+            properties,
+        )
+        .await
+        .map_err(classify_connect)?;
         let link = Arc::new(Link { client, loss: OnceLock::new() });
-        Ok(Self { link, socket: Some(cut), runtime: Handle::current() })
+        Ok(Self { link, socket: Some(cutter), runtime: Handle::current() })
     }
-}
-
-/// Connects, and returns two handles to the one socket.
-async fn dial(endpoint: &Endpoint) -> io::Result<(tokio::net::TcpStream, TcpStream)> {
-    let address = format!("{}:{}", endpoint.host, endpoint.port);
-    let socket = tokio::net::TcpStream::connect(address).await?.into_std()?;
-    socket.set_nodelay(true)?;
-    Ok((tokio::net::TcpStream::from_std(socket.try_clone()?)?, socket))
 }
 
 fn uri(endpoint: &Endpoint) -> AMQPUri {
@@ -84,7 +69,11 @@ fn uri(endpoint: &Endpoint) -> AMQPUri {
         scheme: AMQPScheme::AMQP,
         authority: AMQPAuthority { userinfo, host: endpoint.host.clone(), port: endpoint.port },
         vhost: endpoint.vhost.clone(),
-        query: AMQPQueryString { heartbeat: Some(endpoint.heartbeat), ..Default::default() },
+        query: AMQPQueryString {
+            heartbeat: Some(endpoint.heartbeat),
+            auth_mechanism: endpoint.external_login.then_some(SASLMechanism::External),
+            ..Default::default()
+        },
     }
 }
 
@@ -130,6 +119,12 @@ impl Connection for LapinConnection {
 
     fn is_open(&self) -> bool {
         self.link.is_open()
+    }
+
+    async fn update_secret(&self, secret: &str) -> Result<()> {
+        self.link.loss().map_or(Ok(()), Err)?;
+        let update = self.link.client.update_secret(secret.into(), "renewal".into());
+        update.await.map_err(|error| self.link.explain(error))
     }
 
     async fn close(&self) -> Result<()> {

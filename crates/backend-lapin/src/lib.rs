@@ -2,13 +2,15 @@
 //!
 //! Applications get it through the `lapin` feature of the `leveret` crate.
 //!
-//! Each connection has a thread of lapin's for its I/O. A message whose routing key, header name
-//! or text property is not UTF-8 ends the connection that receives it.
+//! Each connection has a thread of lapin's for its I/O. Its socket is a
+//! [`Transport`](leveret_core::backend::transport::Transport), which does TLS and keeps from lapin
+//! the messages that it cannot parse.
 
 mod channel;
 mod connection;
 mod convert;
 mod error;
+mod runtime;
 mod subscription;
 
 use leveret_core::backend::{Backend, Connection, Endpoint, Result, async_trait};
@@ -19,7 +21,7 @@ use leveret_core::backend::{Backend, Connection, Endpoint, Result, async_trait};
 pub struct Lapin {}
 
 impl Lapin {
-    /// A backend that connects over plain TCP.
+    /// The backend.
     pub fn new() -> Self {
         Self::default()
     }

@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 use futures_util::StreamExt;
 use lapin::Consumer;
 use leveret_core::amqp::{Properties, Table, Value};
+use leveret_core::backend::transport::DEFECT;
 use leveret_core::backend::{Delivery, End, Subscription};
 
 use crate::channel::ChannelState;
@@ -93,5 +94,10 @@ impl Delivery for LapinDelivery {
 
     fn headers(&self) -> Table {
         self.0.properties.headers().as_ref().map(convert::table).unwrap_or_default()
+    }
+
+    fn defect(&self) -> Option<&str> {
+        let reason = self.0.properties.headers().as_ref()?.inner().get(DEFECT)?;
+        str::from_utf8(reason.as_long_string()?.as_bytes()).ok()
     }
 }

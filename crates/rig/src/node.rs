@@ -17,8 +17,12 @@ use crate::sandbox::{Daemon, Sandbox};
 /// A plugin that ships with RabbitMQ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Plugin {
+    /// Logins by client certificate.
+    CertificateLogin,
     /// The HTTP API, at [`Node::management_url`].
     Management,
+    /// Logins by token.
+    OAuth2,
     /// Sharded queues.
     Sharding,
     /// The stream protocol, at [`Node::stream_address`].
@@ -28,7 +32,9 @@ pub enum Plugin {
 impl Plugin {
     fn name(self) -> &'static str {
         match self {
+            Self::CertificateLogin => "rabbitmq_auth_mechanism_ssl",
             Self::Management => "rabbitmq_management",
+            Self::OAuth2 => "rabbitmq_auth_backend_oauth2",
             Self::Sharding => "rabbitmq_sharding",
             Self::Stream => "rabbitmq_stream",
         }

@@ -61,6 +61,7 @@ mock! {
         async fn open_channel(&self) -> Result<Box<dyn Channel>>;
         fn channel_limit(&self) -> usize;
         fn is_open(&self) -> bool;
+        async fn update_secret(&self, secret: &str) -> Result<()>;
         async fn close(&self) -> Result<()>;
     }
 }

@@ -6,9 +6,10 @@ mod topology;
 mod value;
 
 pub use properties::Properties;
+pub(crate) use publication::MAX_FRAME;
 pub use publication::Publication;
 pub use topology::{Binding, Declaration, Exchange, Queue, QueueInfo};
-pub(crate) use value::check as check_table;
+pub(crate) use value::{MAX_DEPTH, check as check_table};
 pub use value::{Table, Value};
 
 /// The protocol's limit on names, routing keys and text properties, in bytes.

@@ -32,6 +32,23 @@ pub struct Properties {
 }
 
 impl Properties {
+    pub(super) fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        [
+            &mut self.content_type,
+            &mut self.content_encoding,
+            &mut self.correlation_id,
+            &mut self.reply_to,
+            &mut self.expiration,
+            &mut self.message_id,
+            &mut self.kind,
+            &mut self.user_id,
+            &mut self.app_id,
+            &mut self.cluster_id,
+        ]
+        .into_iter()
+        .flatten()
+    }
+
     /// The text properties that are set, by name.
     pub(crate) fn texts(&self) -> impl Iterator<Item = (&'static str, &str)> {
         [

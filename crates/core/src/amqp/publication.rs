@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::{Properties, Table, Value, check_name, value};
 
 /// Properties and headers travel in one frame, of RabbitMQ's default `frame_max` at most.
-const MAX_FRAME: usize = 131_072;
+pub(crate) const MAX_FRAME: usize = 131_072;
 
 /// A message to publish, and where to.
 ///
@@ -70,12 +70,25 @@ impl Publication {
         self
     }
 
-    /// By how many bytes the properties and headers overflow their frame.
-    pub(crate) fn overflow(&self) -> usize {
+    /// By how many bytes the properties and headers, and `spare` more, overflow their frame.
+    pub(crate) fn overflow(&self, spare: usize) -> usize {
         // Framing, class, weight, body size, flags, delivery mode, priority, timestamp.
         const FIXED: usize = 8 + 2 + 2 + 8 + 2 + 1 + 1 + 8;
         let texts: usize = self.properties.texts().map(|(_, text)| 1 + text.len()).sum();
-        (FIXED + texts + value::wire_size(&self.headers)).saturating_sub(MAX_FRAME)
+        (FIXED + spare + texts + value::wire_size(&self.headers)).saturating_sub(MAX_FRAME)
+    }
+
+    /// Makes the properties and headers of a received message fit to be sent again.
+    pub(crate) fn mend(&mut self) {
+        self.properties.texts_mut().for_each(value::mend_name);
+        value::mend(&mut self.headers);
+        // The broker's record of deaths is the likeliest cause of an overflow, so it goes first.
+        let rank = |(name, value): &(&String, &Value)| (*name == "x-death", value.wire_size());
+        while self.overflow(0) > 0
+            && let Some(name) = self.headers.iter().max_by_key(rank).map(|(name, _)| name.clone())
+        {
+            self.headers.remove(&name);
+        }
     }
 
     /// Says why this cannot be sent.
@@ -84,7 +97,7 @@ impl Publication {
         check_name("routing key", &self.routing_key)?;
         self.properties.texts().try_for_each(|(name, text)| check_name(name, text))?;
         value::check(&self.headers)?;
-        match self.overflow() {
+        match self.overflow(0) {
             0 => Ok(()),
             excess => Err(format!(
                 "the headers are {excess} bytes over the limit of {MAX_FRAME}; move data to the body"

@@ -8,7 +8,7 @@ use super::check_name;
 pub type Table = BTreeMap<String, Value>;
 
 /// Deeper nesting is a parse error that ends a consumer's connection.
-const MAX_DEPTH: usize = 64;
+pub(crate) const MAX_DEPTH: usize = 64;
 
 /// The value of a header or an argument. Each wire type has its own variant, so
 /// that a copy of a message keeps what the producer set.
@@ -78,7 +78,7 @@ impl Value {
         })
     }
 
-    fn wire_size(&self) -> usize {
+    pub(super) fn wire_size(&self) -> usize {
         1 + match self {
             Self::Null => 0,
             Self::Bool(_) | Self::I8(_) | Self::U8(_) => 1,
@@ -89,6 +89,16 @@ impl Value {
             Self::Text(bytes) | Self::Bytes(bytes) => 4 + bytes.len(),
             Self::Array(items) => 4 + items.iter().map(Self::wire_size).sum::<usize>(),
             Self::Table(table) => wire_size(table),
+        }
+    }
+
+    /// Escapes the names in nested tables, and cuts off what lies too deep.
+    fn mend(&mut self, depth: usize) {
+        match self {
+            Self::Array(_) | Self::Table(_) if depth >= MAX_DEPTH => *self = Self::Null,
+            Self::Array(items) => items.iter_mut().for_each(|item| item.mend(depth + 1)),
+            Self::Table(table) => mend_at(table, depth + 1),
+            _ => {}
         }
     }
 
@@ -119,6 +129,25 @@ fn check_at(table: &Table, depth: usize) -> Result<(), String> {
         check_name("header or argument name", name)?;
         value.check(depth)
     })
+}
+
+/// Makes `table` pass [`check`].
+pub(super) fn mend(table: &mut Table) {
+    mend_at(table, 1);
+}
+
+fn mend_at(table: &mut Table, depth: usize) {
+    for (mut name, mut value) in std::mem::take(table) {
+        mend_name(&mut name);
+        value.mend(depth);
+        table.insert(name, value);
+    }
+}
+
+/// Clients receive NUL in a short string, but do not send it.
+pub(super) fn mend_name(name: &mut String) {
+    *name = name.replace('\0', "\\0");
+    name.truncate(name.floor_char_boundary(255));
 }
 
 macro_rules! value_from {

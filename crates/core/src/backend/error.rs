@@ -13,6 +13,8 @@ pub enum ErrorKind {
     Channel,
     /// The broker refused the user, the password or the virtual host.
     Login,
+    /// One side did not accept the other's certificate, or the port does not speak TLS.
+    Tls,
     /// The user lacks a permission, or the queue has an exclusive consumer (403).
     AccessRefused,
     /// The queue or exchange does not exist (404).
@@ -33,7 +35,7 @@ impl ErrorKind {
     /// Whether the broker said no, and will again until someone changes something.
     pub(crate) fn is_refusal(self) -> bool {
         use ErrorKind::*;
-        matches!(self, Login | AccessRefused | NotFound | Locked | PreconditionFailed)
+        matches!(self, Login | Tls | AccessRefused | NotFound | Locked | PreconditionFailed)
     }
 }
 
@@ -63,6 +65,26 @@ impl BackendError {
             _ => ErrorKind::Channel,
         };
         Self::new(kind, format!("{code} {text}"))
+    }
+
+    /// The error for the broker's `connection.close` during the handshake.
+    pub fn from_handshake_reply(code: u16, text: &str) -> Self {
+        // A full quota of connections shares code 530 with a refused virtual host, but passes.
+        let refused = matches!(code, 403 | 530) && !text.contains("connection limit");
+        let kind = if refused { ErrorKind::Login } else { ErrorKind::Connection };
+        Self::new(kind, format!("{code} {text}"))
+    }
+
+    /// The error for a message that the broker returned.
+    pub fn unroutable(exchange: &str, key: &str) -> Self {
+        let text =
+            format!("exchange {exchange:?} routes key {key:?} to no queue; declare or bind one");
+        Self::new(ErrorKind::Unroutable, text)
+    }
+
+    /// The error for a message that the broker nacked.
+    pub fn nacked() -> Self {
+        Self::new(ErrorKind::Nacked, "the broker refused a message; its queue may be full")
     }
 
     /// Keeps the client's own error as the source.

@@ -12,7 +12,8 @@
 //! - **Survive a dropped future.** The core may drop any call midway. It then closes or drops
 //!   that channel, and the connection must go on working.
 //! - **Keep order.** What is sent on a channel leaves in the order of the calls.
-//! - **Never panic** on anything that the broker sends.
+//! - **Never panic** on anything that the broker sends, and let no message end a connection. A
+//!   [`transport::Transport`] sees to that for any client, and does TLS.
 //! - **Classify errors** with an [`ErrorKind`], through [`BackendError::from_reply`] where the
 //!   broker gave a code, and keep the password out of their text.
 //! - **Clean up on drop.** Dropping a channel or a connection closes it in the background, and
@@ -24,8 +25,11 @@
 //!
 //! `leveret-testkit` has a contract suite that checks a backend against all this.
 
+mod credentials;
 mod endpoint;
 mod error;
+mod tls;
+pub mod transport;
 mod url;
 
 use std::num::NonZeroU16;
@@ -34,8 +38,10 @@ use std::task::{Context, Poll};
 
 /// The attribute that an implementation of these traits needs.
 pub use async_trait::async_trait;
+pub use credentials::{CredentialSource, Credentials};
 pub use endpoint::Endpoint;
 pub use error::{BackendError, ErrorKind};
+pub use tls::Tls;
 
 use crate::amqp::{Binding, Exchange, Properties, Publication, Queue, QueueInfo, Table, Value};
 
@@ -70,6 +76,13 @@ pub trait Connection: Send + Sync + 'static {
     /// False once the connection has ended. It must turn false before any of its channels or
     /// subscriptions reports the loss.
     fn is_open(&self) -> bool;
+
+    /// `connection.update-secret`: goes on with another password or token. A refusal ends the
+    /// connection. The default does nothing, so the broker ends the connection when the secret
+    /// expires, and the core connects again.
+    async fn update_secret(&self, _secret: &str) -> Result<()> {
+        Ok(())
+    }
 
     /// Closes the connection and its channels, and waits for the broker to agree.
     async fn close(&self) -> Result<()>;

@@ -1,11 +1,13 @@
 //! AMQP URLs, parsed once so that every backend reads them alike.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::Endpoint;
+use super::tls::NOT_BUILT_IN;
+use super::{Endpoint, Tls};
 use crate::Error;
 use crate::amqp::check_name;
 
@@ -13,9 +15,9 @@ const ESCAPES: &str = "write # / ? @ % in a user name or password as %23 %2F %3F
 
 /// Parses `amqp://user:password@host:port/vhost?heartbeat=10&connection_name=shop`.
 ///
-/// The user and password default to `guest` and the port to 5672. No path, or `/` alone, is the
-/// virtual host `/`. An error never quotes the URL, since any part of a malformed one may be
-/// the password.
+/// The user and password default to `guest` and the port to 5672, or to 5671 for `amqps://`. No
+/// path, or `/` alone, is the virtual host `/`. An error never quotes the URL, since any part of
+/// a malformed one may be the password.
 impl FromStr for Endpoint {
     type Err = Error;
 
@@ -29,11 +31,12 @@ fn parse(text: &str) -> Result<Endpoint, String> {
         return Err("it must start with amqp://, as in amqp://localhost".into());
     }
     let url = Url::parse(text).map_err(|error| format!("{error}; {ESCAPES}"))?;
-    match url.scheme() {
-        "amqp" => {}
-        "amqps" => return Err("TLS is not supported; use amqp://".into()),
-        _ => return Err("it must start with amqp://".into()),
-    }
+    let (tls, default_port) = match url.scheme() {
+        "amqp" => (None, 5672),
+        "amqps" if cfg!(feature = "tls") => (Some(Tls::default()), 5671),
+        "amqps" => return Err(NOT_BUILT_IN.into()),
+        _ => return Err("it must start with amqp:// or amqps://".into()),
+    };
     // An unescaped / ? or # ends the authority early, and the user name is taken for the host.
     let after_host = url.path().contains('@') || url.query().is_some_and(|q| q.contains('@'));
     if after_host || url.fragment().is_some() {
@@ -48,13 +51,18 @@ fn parse(text: &str) -> Result<Endpoint, String> {
     check_name("virtual host", &vhost)?;
     let mut endpoint = Endpoint {
         host: host.into(),
-        port: url.port().unwrap_or(5672),
+        port: url.port().unwrap_or(default_port),
         vhost,
         username: match url.username() {
             "" => "guest".into(),
             name => decode("user name", name)?,
         },
         password: decode("password", url.password().unwrap_or("guest"))?.into(),
+        lifetime: None,
+        credential_source: None,
+        external_login: false,
+        tls,
+        connect_timeout: Duration::from_secs(5),
         heartbeat: 10,
         connection_name: "leveret".into(),
     };
@@ -87,6 +95,14 @@ mod tests {
             let endpoint = Endpoint::from_str(url).unwrap();
             assert_eq!(endpoint.to_string(), r#"localhost:5672 (user "guest", vhost "/")"#);
             assert_eq!((endpoint.password(), endpoint.heartbeat), ("guest", 10));
+        }
+    }
+
+    #[test]
+    fn amqps_is_tls_or_names_the_feature() {
+        match parse("amqps://localhost") {
+            Ok(endpoint) => assert!(endpoint.tls.is_some() && endpoint.port == 5671),
+            Err(problem) => assert!(!cfg!(feature = "tls") && problem.contains("feature `tls`")),
         }
     }
 

@@ -3,15 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::time::Duration;
 
 use tokio::sync::Mutex;
 
 use super::link::{CALL_TIMEOUT, Link, Shared, within};
-use crate::backend::{Backend, Connection, Endpoint, ErrorKind};
+use crate::backend::{self, Backend, Endpoint, ErrorKind};
 use crate::{Error, Result};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Connects to the first endpoint that answers, starting from the one that did last.
 pub(super) struct Dialer {
@@ -25,7 +22,7 @@ impl Dialer {
         Self { backend, endpoints, preferred: AtomicUsize::new(0) }
     }
 
-    async fn dial(&self, role: &str) -> Result<Box<dyn Connection>> {
+    async fn dial(&self, role: &str) -> Result<Shared> {
         let (first, count) = (self.preferred.load(Relaxed), self.endpoints.len());
         let mut untried = count;
         loop {
@@ -33,7 +30,7 @@ impl Dialer {
             let index = (first + count - 1 - untried) % count;
             let mut endpoint = self.endpoints[index].clone();
             endpoint.connection_name = format!("{} ({role})", endpoint.connection_name);
-            match within(CONNECT_TIMEOUT, self.backend.connect(&endpoint)).await {
+            match self.connect(&mut endpoint).await {
                 Ok(connection) => {
                     tracing::info!(backend = self.backend.name(), %endpoint, role, "connected");
                     self.preferred.store(index, Relaxed);
@@ -45,6 +42,12 @@ impl Dialer {
                 Err(cause) => tracing::warn!(%endpoint, %cause, "trying the next host"),
             }
         }
+    }
+
+    async fn connect(&self, endpoint: &mut Endpoint) -> backend::Result<Shared> {
+        *endpoint = endpoint.refreshed().await?;
+        let connection = within(endpoint.connect_timeout, self.backend.connect(endpoint)).await?;
+        Ok(Shared::new(connection, endpoint.clone()))
     }
 }
 
@@ -95,7 +98,7 @@ impl Connections {
         }
         match self.dialer.dial(self.role).await {
             Ok(connection) => {
-                let shared = Arc::new(Shared::new(connection));
+                let shared = Arc::new(connection);
                 state.open.push(shared.clone());
                 Ok(shared)
             }

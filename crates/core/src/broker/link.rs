@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use tokio::sync::Mutex;
 
+use super::renewal::Renewal;
 use crate::Error;
 use crate::amqp::{Declaration, QueueInfo};
-use crate::backend::{BackendError, Channel, Connection, ErrorKind, Result, Settlement};
+use crate::backend::{BackendError, Channel, Connection, Endpoint, ErrorKind, Result, Settlement};
 
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -24,11 +25,14 @@ pub(super) async fn within<T>(limit: Duration, call: impl Future<Output = Result
 pub(super) struct Shared {
     pub(super) connection: Arc<dyn Connection>,
     kept: AtomicBool,
+    _renewal: Option<Renewal>,
 }
 
 impl Shared {
-    pub(super) fn new(connection: Box<dyn Connection>) -> Self {
-        Self { connection: connection.into(), kept: AtomicBool::new(false) }
+    pub(super) fn new(connection: Box<dyn Connection>, endpoint: Endpoint) -> Self {
+        let connection = connection.into();
+        let _renewal = Renewal::start(&connection, endpoint);
+        Self { connection, kept: AtomicBool::new(false), _renewal }
     }
 
     pub(super) fn has_room(self: &Arc<Self>) -> bool {

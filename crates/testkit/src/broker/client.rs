@@ -131,6 +131,11 @@ impl Connection for MemoryConnection {
         self.port.check().is_ok()
     }
 
+    async fn update_secret(&self, secret: &str) -> Result<()> {
+        self.port.check()?;
+        self.port.shared.update(|model| model.update_secret(self.port.connection, secret))
+    }
+
     async fn close(&self) -> Result<()> {
         self.port.call(Operation::Close).await.map(drop)
     }

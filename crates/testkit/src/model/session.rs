@@ -47,9 +47,7 @@ impl Model {
             let text = "connection refused: the broker is stopped";
             return Err(BackendError::new(ErrorKind::Connection, text));
         }
-        let passwords = &self.faults.passwords;
-        let known = passwords.get(&endpoint.username).is_some_and(|p| p == endpoint.password());
-        if self.faults.logins_refused || !(known || passwords.is_empty()) {
+        if !self.accepts(&endpoint.username, endpoint.password()) {
             let text = "403 ACCESS_REFUSED - Login was refused using authentication mechanism \
                         PLAIN. For details see the broker logfile.";
             return Err(BackendError::new(ErrorKind::Login, text));
@@ -65,6 +63,22 @@ impl Model {
         };
         self.connections.insert(id, connection);
         Ok((id, ending))
+    }
+
+    fn accepts(&self, user: &str, password: &str) -> bool {
+        let passwords = &self.faults.passwords;
+        let known = passwords.get(user).is_some_and(|known| known == password);
+        !self.faults.logins_refused && (known || passwords.is_empty())
+    }
+
+    /// Ends the connection unless its user could log in with `secret`.
+    pub(crate) fn update_secret(&mut self, id: ConnectionId, secret: &str) -> Result<()> {
+        if self.connections.get(&id).is_some_and(|state| self.accepts(&state.user, secret)) {
+            return Ok(());
+        }
+        let refusal = NOT_ALLOWED.because("New secret was refused by one of the backends");
+        self.end_connection(id, &refusal);
+        Err(refusal)
     }
 
     /// Makes a channel before the broker hears of it, as a client does when it picks a number.

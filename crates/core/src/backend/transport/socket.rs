@@ -1,0 +1,92 @@
+//! TCP and TLS.
+
+use std::io;
+use std::net::Shutdown;
+use std::sync::{Arc, Weak};
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+
+use crate::backend::{BackendError, Endpoint, ErrorKind, Tls};
+
+pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+pub(super) struct Socket {
+    pub(super) stream: Box<dyn Stream>,
+    /// A second handle, which must not outlive the first.
+    handle: Arc<std::net::TcpStream>,
+}
+
+/// Shuts a [`Transport`](super::Transport) down when it is dropped, whoever holds that.
+#[derive(Debug)]
+pub struct Cutter(Weak<std::net::TcpStream>);
+
+impl Drop for Cutter {
+    fn drop(&mut self) {
+        if let Some(socket) = self.0.upgrade() {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+}
+
+impl Socket {
+    pub(super) async fn open(endpoint: &Endpoint) -> io::Result<Self> {
+        let host = endpoint.host.trim_matches(['[', ']']);
+        let handle = TcpStream::connect((host, endpoint.port)).await?.into_std()?;
+        handle.set_nodelay(true)?;
+        let plain = TcpStream::from_std(handle.try_clone()?)?;
+        let stream = match &endpoint.tls {
+            Some(tls) => secure(tls, host, plain).await?,
+            None => Box::new(plain),
+        };
+        Ok(Self { stream, handle: handle.into() })
+    }
+
+    pub(super) fn cutter(&self) -> Cutter {
+        Cutter(Arc::downgrade(&self.handle))
+    }
+}
+
+#[cfg(feature = "tls")]
+async fn secure(tls: &Tls, host: &str, plain: TcpStream) -> io::Result<Box<dyn Stream>> {
+    let connector = tokio_rustls::TlsConnector::from(tls.config().map_err(io::Error::other)?);
+    let name = host.to_owned().try_into().map_err(io::Error::other)?;
+    Ok(Box::new(connector.connect(name, plain).await?))
+}
+
+#[cfg(not(feature = "tls"))]
+async fn secure(_: &Tls, _: &str, _: TcpStream) -> io::Result<Box<dyn Stream>> {
+    Err(io::Error::other(crate::backend::tls::NOT_BUILT_IN))
+}
+
+/// Classifies an error of a [`Transport`](super::Transport) before the end of the login. In
+/// TLS 1.3 it is only the first read that learns of a refused client certificate.
+pub fn connect_error(error: &io::Error) -> BackendError {
+    #[cfg(feature = "tls")]
+    if let Some(refusal) = error.get_ref().and_then(|inner| inner.downcast_ref())
+        && let Some(remedy) = remedy(refusal)
+    {
+        return BackendError::new(ErrorKind::Tls, format!("TLS failed: {refusal}; {remedy}"));
+    }
+    BackendError::new(ErrorKind::Connection, error.to_string())
+}
+
+/// `None` for what may pass by itself.
+#[cfg(feature = "tls")]
+fn remedy(error: &rustls::Error) -> Option<&'static str> {
+    use rustls::CertificateError::{NotValidForName, NotValidForNameContext};
+    use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage};
+
+    Some(match error {
+        InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
+            "connect by a name that the broker's certificate has"
+        }
+        InvalidCertificate(_) => "check that certificate, and that `ca_file` has its authority",
+        AlertReceived(rustls::AlertDescription::InternalError) => return None,
+        AlertReceived(_) => "the broker may want a client certificate from an authority it trusts",
+        InvalidMessage(_) => "check that this is the broker's TLS port",
+        _ => return None,
+    })
+}
