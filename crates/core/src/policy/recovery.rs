@@ -77,13 +77,15 @@ impl Faults {
             }
         }
         let is_missing = matches!(fault, Error::MissingQueue(_));
-        self.misses += u32::from(is_missing);
         let severity = self.severity(fault, scene);
         let is_fatal = match severity {
             Some(Severity::Fatal) => true,
             Some(Severity::FailStart) => scene.starting,
             Some(Severity::Tolerate) | None => false,
         };
+        if is_missing {
+            self.misses = if is_fatal { self.misses + 1 } else { 0 };
+        }
         if is_fatal && !(is_missing && self.misses <= self.settings.declaration_retries) {
             return Verdict::GiveUp;
         }
