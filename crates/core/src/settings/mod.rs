@@ -139,10 +139,11 @@ impl Settings {
     /// The prefetch, unless it is tuned. It always has room for a batch.
     ///
     /// An exclusive consumer cannot subscribe twice, a global limit belongs to no one
-    /// subscription, and a resize would hold an ack back from its commit. So for those,
-    /// automatic means a modest margin over the handlers.
+    /// subscription, and a resize would hold an ack back from its commit, or move a consumer to
+    /// another shard. So for those, automatic means a modest margin over the handlers.
     pub(crate) fn fixed_prefetch(&self, max_concurrency: usize) -> Option<usize> {
-        let is_rigid = self.consume.exclusive || self.consume.global_prefetch || self.transacted;
+        let Consume { exclusive, global_prefetch, delay, .. } = self.consume;
+        let is_rigid = exclusive || global_prefetch || self.transacted || !delay.is_zero();
         let slots = if self.layout() == Layout::Pooled { max_concurrency } else { 1 };
         let count = match self.prefetch {
             Prefetch::Fixed(count) => slots.max(count.into()),
