@@ -23,7 +23,10 @@ impl Memory {
         if recent.len() >= CAPACITY {
             *older = std::mem::take(recent);
         }
-        recent.insert(fingerprint, (attempts, unjudged));
+        // Messages that look alike share a note. Were it ever lowered, none might reach its end.
+        if recent.get(&fingerprint).is_none_or(|(noted, _)| attempts >= *noted) {
+            recent.insert(fingerprint, (attempts, unjudged));
+        }
     }
 
     pub(super) fn recall(&self, message: &Message) -> Option<(u32, Option<String>)> {
