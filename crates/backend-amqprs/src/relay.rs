@@ -11,7 +11,7 @@ use amqprs::connection::OpenConnectionArguments;
 use amqprs::security::SecurityCredentials;
 use leveret_core::backend::transport::{Transport, Utf8Only, connect_error};
 use leveret_core::backend::{Endpoint, Result};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 const GREETING: &[u8; 8] = b"AMQP\0\0\x09\x01";
@@ -85,8 +85,12 @@ async fn admit(client: &mut TcpStream, start: &[u8], key: &str) -> io::Result<()
 }
 
 /// An error is passed on as the end of the stream, behind all that came before it.
-async fn carry(from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
-    let _ = tokio::io::copy_buf(&mut BufReader::with_capacity(BUFFER_SIZE, from), &mut to).await;
+async fn carry(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
+    let mut buffer = vec![0; BUFFER_SIZE];
+    while let Ok(count @ 1..) = from.read(&mut buffer).await
+        && to.write_all(&buffer[..count]).await.is_ok()
+        && to.flush().await.is_ok()
+    {}
     let _ = to.shutdown().await;
 }
 
