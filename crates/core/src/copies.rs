@@ -21,6 +21,10 @@ pub(crate) const EXPIRATION: &str = "x-leveret-expiration";
 const USER_ID: &str = "x-leveret-user-id";
 const DEATH: &str = "x-leveret-death";
 
+/// Room in the frame for the headers that the broker adds to a parked and to a delayed copy.
+const PARKED_SPARE: usize = 64;
+const DELAYED_SPARE: usize = 2048;
+
 pub(crate) fn default_parking_name(queue: &str) -> String {
     format!("{queue}.parked")
 }
@@ -52,12 +56,19 @@ pub(crate) fn trial_queue(message: &Message) -> Queue {
 pub(crate) fn parked(message: &Message, parking: &str, reason: &str) -> Publication {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     let attempts = i64::from(message.attempt()).into();
-    copy(message, parking, reason, [(PARKED_AT, Value::Timestamp(now)), (ATTEMPTS, attempts)])
+    let own = [(PARKED_AT, Value::Timestamp(now)), (ATTEMPTS, attempts)];
+    copy(message, parking, reason, own, PARKED_SPARE)
+}
+
+/// Whether a delayed copy can be sent, with the notes without which it would be retried for ever.
+pub(crate) fn can_delay(message: &Message, delay: Duration) -> bool {
+    let copy = delayed(message, &delay_queue(message.queue(), delay).name, "");
+    copy.headers.contains_key(EXCHANGE) && copy.check().is_ok()
 }
 
 pub(crate) fn delayed(message: &Message, delay_queue: &str, reason: &str) -> Publication {
-    let mut copy =
-        copy(message, delay_queue, reason, [(RETRY, i64::from(message.attempt()).into())]);
+    let own = [(RETRY, i64::from(message.attempt()).into())];
+    let mut copy = copy(message, delay_queue, reason, own, DELAYED_SPARE);
     // RabbitMQ 3 drops a message that expires into a queue that it has expired from before.
     if let Some(deaths) = copy.headers.remove("x-death").filter(|_| !was_delayed(message)) {
         copy.headers.insert(DEATH.into(), deaths);
@@ -71,12 +82,14 @@ fn copy(
     to: &str,
     reason: &str,
     own: impl IntoIterator<Item = (&'static str, Value)>,
+    spare: usize,
 ) -> Publication {
     let mut copy = message.as_received().to_publication();
     (copy.exchange, copy.routing_key) = (String::new(), to.into());
     for stale in ["x-delivery-count", "x-acquired-count", RETRY, ATTEMPTS, PARKED_AT] {
         copy.headers.remove(stale);
     }
+    copy.mend();
     let properties = &mut copy.properties;
     let was_transient = !std::mem::replace(&mut properties.persistent, true);
     // In the order in which they give way, should the producer have filled the frame.
@@ -101,7 +114,7 @@ fn copy(
     let names: Vec<_> = notes.iter().map(|(name, _)| *name).collect();
     copy.headers.extend(notes.into_iter().map(|(name, value)| (name.into(), value)));
     for name in names {
-        if copy.overflow() == 0 {
+        if copy.overflow(spare) == 0 {
             break;
         }
         copy.headers.remove(name);
@@ -128,7 +141,7 @@ pub(crate) fn past(delivery: &dyn Delivery, queue: &str) -> Option<Past> {
     Some(Past {
         exchange: text(EXCHANGE)?,
         routing_key: text(ROUTING_KEY)?,
-        attempts: attempts.unwrap_or(0).min(u32::MAX - 1),
+        attempts: attempts.unwrap_or(0).min(u32::MAX / 2),
     })
 }
 

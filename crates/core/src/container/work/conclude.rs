@@ -14,7 +14,9 @@ use crate::container::engine::Report;
 use crate::container::health::Witness;
 use crate::policy::retry::{self, Next};
 use crate::telemetry::{Attempt, count_outcome};
-use crate::{Ack, Error, Event, Failure, FailureKind, HealthState, OnFailure, OnPanic, Outcome};
+use crate::{
+    Ack, Error, Event, Failure, FailureKind, HealthState, OnFailure, OnPanic, Outcome, copies,
+};
 
 const MAX_REASON: usize = 4096;
 
@@ -56,6 +58,7 @@ impl Crew {
             return None;
         }
         let (outcomes, mut jobs) = (outcome.for_each_of(run.len()), Vec::new());
+        let mut may_commit = self.engine.settings.transacted;
         for (mut job, outcome) in run.drain(..).zip(outcomes) {
             job.progress.spent += time;
             match outcome {
@@ -63,6 +66,9 @@ impl Crew {
                 Outcome::Reply(reply) => {
                     match reply.to(&job.message, self.engine.settings.reply_to.as_deref()) {
                         Ok(reply) => {
+                            // A missing exchange fails the whole commit, and the request comes
+                            // back. The publisher then pins that on the request alone.
+                            may_commit &= reply.exchange.is_empty() || !job.message.redelivered();
                             output.push(reply);
                             jobs.push(job);
                         }
@@ -72,7 +78,7 @@ impl Crew {
                 other => self.settle(job, other, retries, Self::fail),
             }
         }
-        self.finish(Unsent { jobs, output }, retries)
+        self.finish(Unsent { jobs, output }, may_commit, retries)
     }
 
     fn settle(
@@ -106,7 +112,8 @@ impl Crew {
     /// Acks at once, or gives back what needs the publisher first.
     fn finish(
         self: &Arc<Self>,
-        Unsent { jobs, output }: Unsent,
+        Unsent { jobs, mut output }: Unsent,
+        may_commit: bool,
         retries: &mut Retries,
     ) -> Option<Unsent> {
         let origin = jobs.first()?.ack.channel();
@@ -116,7 +123,8 @@ impl Crew {
             jobs.into_iter().for_each(|job| self.fail(job, failure.clone(), retries));
         } else if output.is_empty() {
             ack(jobs);
-        } else if let Some(origin) = origin.filter(|_| self.engine.settings.transacted) {
+        } else if let Some(origin) = origin.filter(|_| may_commit) {
+            Ack::defer(jobs.iter().map(|job| &job.ack), &mut output);
             origin.commit_with(output, || ack(jobs));
         } else {
             return Some(Unsent { jobs, output });
@@ -211,7 +219,7 @@ impl Crew {
         let may_delay = engine.key.is_none() && !engine.topology.is_temporary(job.message.queue());
         let next = retry::next(&settings.retry, job.message.attempt, failure, may_delay);
         let left = settings.delivery_timeout.saturating_sub(job.progress.spent);
-        match next {
+        let next = match next {
             // No item is blamed for its batch before it has failed alone.
             Next::GiveUp | Next::Delay(_)
                 if failure.is_shared
@@ -224,6 +232,10 @@ impl Crew {
                 Some(delay) if may_delay => Next::Delay(wait.max(*delay)),
                 _ => Next::GiveUp,
             },
+            next => next,
+        };
+        match next {
+            Next::Delay(delay) if !copies::can_delay(&job.message, delay) => Next::GiveUp,
             next => next,
         }
     }
