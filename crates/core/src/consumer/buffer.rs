@@ -130,9 +130,14 @@ impl Buffer {
 
     /// Hands back the waiting jobs that `unwanted` picks.
     pub(crate) fn hand_back(&self, unwanted: impl FnMut(&Job) -> bool) {
+        drop(self.remove(unwanted));
+    }
+
+    /// Takes out the waiting jobs that `unwanted` picks.
+    pub(crate) fn remove(&self, unwanted: impl FnMut(&Job) -> bool) -> Vec<Job> {
         let removed = self.backlog.lock().remove(unwanted);
-        drop(removed);
         self.wake_all();
+        removed
     }
 
     /// How many jobs could be taken now, and how many wait for their key.

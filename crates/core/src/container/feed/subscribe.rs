@@ -54,7 +54,8 @@ impl Feeder {
         for queue in found {
             self.subscribe(consumer, queue, wanted.len()).await?;
         }
-        for queue in consumer.subscriptions().keys() {
+        // A suspended queue is blocked by its copy, and no longer by an earlier fault.
+        for queue in consumer.subscriptions().keys().chain(&plan.suspended) {
             self.report_health(Some(queue), Some(HealthState::Consuming), None);
         }
         if retry_at.is_none()

@@ -56,12 +56,16 @@ impl Crew {
         let obstacle =
             Obstacle { engine: engine.clone(), queue: queue.clone(), id: Witness::copy() };
         let mut copying = Box::pin(async move { deliver(&obstacle, &target, copy).await });
+        let prompt = engine.gate.copying();
         if timeout(PROMPT, &mut copying).await.is_ok() {
             return Some(job);
         }
+        drop(prompt);
         let held = async {
             let in_time = timeout(HOLD, &mut copying).await.is_ok();
-            if !in_time && !engine.topology.outlives_consumers(&queue).await {
+            // Only a quorum queue counts returns, and it is never auto-delete.
+            let is_quorum = job.message.returns() > 0;
+            if !in_time && !is_quorum && !engine.topology.outlives_consumers(&queue).await {
                 (&mut copying).await;
                 return true;
             }

@@ -32,6 +32,8 @@ pub(in crate::container) struct Gate {
     inside: AtomicUsize,
     loners: AtomicUsize,
     solitude: tokio::sync::Mutex<()>,
+    /// Copies that should be confirmed in a moment.
+    copying: AtomicUsize,
 }
 
 impl Gate {
@@ -48,6 +50,7 @@ impl Gate {
             inside: AtomicUsize::new(0),
             loners: AtomicUsize::new(0),
             solitude: tokio::sync::Mutex::default(),
+            copying: AtomicUsize::new(0),
         }
     }
 
@@ -67,13 +70,17 @@ impl Gate {
     pub(super) async fn enter_alone(&self, patience: Duration) -> impl Send + '_ {
         let loner = Counted::new(&self.loners);
         let turn = self.solitude.lock().await;
-        let emptied = async {
-            while self.inside.load(SeqCst) > 0 {
-                sleep(Duration::from_millis(1)).await;
-            }
-        };
-        timeout(patience, emptied).await.ok();
+        timeout(patience, emptied(&self.inside)).await.ok();
         (loner, turn)
+    }
+
+    pub(super) fn copying(&self) -> Counted<'_> {
+        Counted::new(&self.copying)
+    }
+
+    /// Waits up to `patience` for the copies that are under way.
+    pub(super) async fn await_copies(&self, patience: Duration) {
+        timeout(patience, emptied(&self.copying)).await.ok();
     }
 
     pub(in crate::container) fn breaker_is_open(&self) -> bool {
@@ -124,6 +131,16 @@ impl Gate {
         if self.open.swap(breaker.is_open(), Relaxed) != breaker.is_open() {
             self.closed.notify_waiters();
             announce(breaker.is_open());
+        }
+    }
+}
+
+/// Sleeps first, so that a task that was just spawned gets counted.
+async fn emptied(count: &AtomicUsize) {
+    loop {
+        sleep(Duration::from_millis(1)).await;
+        if count.load(SeqCst) == 0 {
+            break;
         }
     }
 }

@@ -3,7 +3,13 @@
 //! A crash returns every prefetched message, so a high delivery count proves nothing. A suspect
 //! therefore runs alone, with a marker on the broker that is removed afterwards. Markers that are
 //! still there at its next delivery are crashes of its own.
+//!
+//! Enough crashes would still take every prefetched message to its queue's delivery limit. So
+//! before each trial, those that are near it take a turn through a delay queue, which resets their
+//! count.
 
+use std::collections::BTreeSet;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,13 +17,17 @@ use tokio::time::{Instant, sleep};
 
 use super::Crew;
 use super::conclude::{Retries, Stopwatch};
+use super::copy::Destination;
 use crate::amqp::Publication;
 use crate::consumer::Job;
 use crate::{Error, Failure, copies};
 
 /// One unfinished run may be bad luck.
 const GUILTY_AFTER: u32 = 2;
-/// Without markers, a message is parked at this count, before the broker drops it at 20.
+/// At this count a message is renewed.
+const WORN: i64 = 12;
+const RENEWAL_DELAY: Duration = Duration::from_secs(1);
+/// Without markers and renewals, it is parked at this count, before the broker drops it at 20.
 const LAST_CHANCE: i64 = 15;
 /// The longest that others make way for a suspect, and that it waits for them to.
 const SOLITUDE: Duration = Duration::from_secs(10);
@@ -31,6 +41,10 @@ impl Crew {
         retries: &mut Retries,
     ) -> bool {
         let engine = &self.engine;
+        self.renew_worn(run).await;
+        if run.is_empty() {
+            return true;
+        }
         let Some(alone) = self.wait(&run[0], engine.gate.enter_alone(SOLITUDE)).await else {
             return false;
         };
@@ -39,6 +53,9 @@ impl Crew {
         let marked = async {
             let crashes = engine.broker.declare(markers).await?.map_or(0, |info| info.ready);
             if crashes < GUILTY_AFTER {
+                // More may have arrived. And a crash must not undo the last verdict.
+                self.renew_worn(&mut Vec::new()).await;
+                engine.gate.await_copies(SOLITUDE).await;
                 engine.broker.publish_within(&[Publication::to_queue(&name)], SOLITUDE).await?;
             }
             Ok::<_, Error>(crashes)
@@ -54,6 +71,12 @@ impl Crew {
                     .then(|| format!("it has gone back to its queue {returns} times"))
             }
         };
+        // Outlives the attempt, so that no other message's crash can leave this marker behind.
+        let mut make_way = pin!(async move {
+            sleep(SOLITUDE).await;
+            drop(alone);
+            std::future::pending().await
+        });
         let may_start = self.may_start(run);
         if may_start && let Some(reason) = verdict {
             run.drain(..)
@@ -61,14 +84,9 @@ impl Crew {
         } else if may_start {
             run[0].progress.suspect = false;
             watch.began = Instant::now();
-            let make_way = async move {
-                sleep(SOLITUDE).await;
-                drop(alone);
-                std::future::pending().await
-            };
             tokio::select! {
                 () = self.attempt(run, *watch, retries) => {}
-                () = make_way => {}
+                () = &mut make_way => {}
             }
         }
         if marked.is_ok() {
@@ -76,5 +94,37 @@ impl Crew {
             engine.broker.delete_queue(&name).await.ok();
         }
         may_start
+    }
+
+    /// Sends the worn messages in `run` and in the buffer through a delay queue, where it can.
+    async fn renew_worn(self: &Arc<Self>, run: &mut Vec<Job>) {
+        let is_worn = |job: &Job| {
+            job.message.returns() >= WORN && copies::can_delay(&job.message, RENEWAL_DELAY)
+        };
+        let mut queues = BTreeSet::new();
+        let mut note = |job: &Job| {
+            queues.extend(is_worn(job).then(|| job.message.queue().to_owned()));
+            false
+        };
+        run.iter().for_each(|job| _ = note(job));
+        self.buffer.remove(note);
+        for queue in queues {
+            if self
+                .engine
+                .topology
+                .ensure(&copies::delay_queue(&queue, RENEWAL_DELAY))
+                .await
+                .is_err()
+            {
+                continue;
+            }
+            let picks = |job: &Job| job.message.queue() == queue && is_worn(job);
+            for mut job in run.extract_if(.., |job| picks(job)).chain(self.buffer.remove(picks)) {
+                // This attempt has not been made.
+                job.message.attempt -= 1;
+                let reason = "it was close to its queue's delivery limit".into();
+                self.copy_aside(job, Destination::Delay(RENEWAL_DELAY), reason);
+            }
+        }
     }
 }
