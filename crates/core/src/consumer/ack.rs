@@ -2,15 +2,19 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::settler::Settler;
 use super::window::Window;
 use crate::amqp::Publication;
-use crate::backend::{BackendError, Settlement};
+use crate::backend::{BackendError, ErrorKind, Settlement};
+
+/// RabbitMQ supports no ack timeout below a minute. The rest allows for the delivery's journey.
+const SHORTEST_ACK_TIMEOUT: Duration = Duration::from_secs(55);
 
 /// Who settles a message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -71,11 +75,17 @@ enum Verdict {
 struct Split {
     whole: Ack,
     verdict: Mutex<Verdict>,
+    /// What its items will publish, on a transacted channel.
+    output: Mutex<Vec<Publication>>,
 }
 
 impl Drop for Split {
     fn drop(&mut self) {
-        self.whole.settle(*self.verdict.get_mut());
+        let (verdict, output) = (*self.verdict.get_mut(), std::mem::take(self.output.get_mut()));
+        match self.whole.channel().filter(|_| verdict <= Verdict::Reject && !output.is_empty()) {
+            Some(origin) => origin.commit_with(output, || self.whole.settle(verdict)),
+            None => self.whole.settle(verdict),
+        }
     }
 }
 
@@ -104,7 +114,7 @@ impl Ack {
     /// Whether settling would do nothing, because the channel is gone. The broker will deliver
     /// the message again.
     pub fn is_void(&self) -> bool {
-        self.settler().is_some_and(|settler| settler.is_void())
+        self.window().is_some_and(|window| window.settler.is_void())
     }
 
     /// Whether settling would do anything.
@@ -114,7 +124,7 @@ impl Ack {
 
     /// The channel that the message came from, unless it is settled.
     pub(crate) fn channel(&self) -> Option<Origin> {
-        self.settler().cloned().map(Origin)
+        self.window().cloned().map(Origin)
     }
 
     /// Moves the right out, and leaves a handle that does nothing.
@@ -129,19 +139,37 @@ impl Ack {
         (Self { claim: self.claim.take(), lender: Some(lender) }, returned)
     }
 
+    /// Whether this is for one item of a producer batch.
+    pub(crate) fn is_part(&self) -> bool {
+        matches!(self.claim, Some(Claim::Part(_)))
+    }
+
+    /// If `acks` are all for one producer batch, takes `output` for the commit that settles it.
+    pub(crate) fn defer<'a>(
+        mut acks: impl Iterator<Item = &'a Self>,
+        output: &mut Vec<Publication>,
+    ) {
+        if let Some(Self { claim: Some(Claim::Part(split)), .. }) = acks.next()
+            && acks.all(|ack| matches!(&ack.claim, Some(Claim::Part(s)) if Arc::ptr_eq(s, split)))
+        {
+            split.output.lock().append(output);
+        }
+    }
+
     /// Shares the right among any number of items. With none, the message is acked.
     pub(crate) fn split(self) -> impl Iterator<Item = Self> {
-        let split = Arc::new(Split { whole: self, verdict: Mutex::new(Verdict::Ack) });
+        let (verdict, output) = (Mutex::new(Verdict::Ack), Mutex::default());
+        let split = Arc::new(Split { whole: self, verdict, output });
         std::iter::repeat_with(move || Self {
             claim: Some(Claim::Part(split.clone())),
             lender: None,
         })
     }
 
-    fn settler(&self) -> Option<&Arc<Settler>> {
+    fn window(&self) -> Option<&Arc<Window>> {
         match self.claim.as_ref()? {
-            Claim::Whole { window, .. } => Some(&window.settler),
-            Claim::Part(split) => split.whole.settler(),
+            Claim::Whole { window, .. } => Some(window),
+            Claim::Part(split) => split.whole.window(),
         }
     }
 
@@ -172,20 +200,35 @@ impl Drop for Ack {
 }
 
 /// The channel that a delivery came from.
-pub(crate) struct Origin(Arc<Settler>);
+pub(crate) struct Origin(Arc<Window>);
 
 impl Origin {
-    pub(crate) async fn lost(&self) -> BackendError {
-        self.0.ended().await
+    /// Waits until the channel has ended, for a delivery that `arrived` then.
+    ///
+    /// From RabbitMQ 4.3 the ack timeout takes the message back and cancels its consumer, with no
+    /// reason given. If the delivery is old enough for that, this ends the channel as 4.2 does.
+    pub(crate) async fn lost(&self, arrived: Instant) -> BackendError {
+        let Window { settler, cancelled_by_broker, .. } = &*self.0;
+        settler.ended.run_until_cancelled(cancelled_by_broker.cancelled()).await;
+        if arrived.elapsed() >= SHORTEST_ACK_TIMEOUT {
+            let text = "the broker cancelled the subscription, so a delivery has likely timed out";
+            settler.end(BackendError::new(ErrorKind::PreconditionFailed, text));
+        }
+        settler.ended().await
     }
 
     pub(crate) fn token(&self) -> CancellationToken {
-        self.0.ended.clone()
+        self.0.settler.ended.clone()
+    }
+
+    /// Lets all that `settle` settles leave together.
+    pub(crate) fn together<T>(&self, settle: impl FnOnce() -> T) -> T {
+        self.0.settler.together(settle)
     }
 
     /// On a transacted channel: commits `publications` together with whatever `settle` settles.
     pub(crate) fn commit_with(&self, publications: Vec<Publication>, settle: impl FnOnce()) {
-        self.0.commit_with(publications, settle);
+        self.0.settler.commit_with(publications, settle);
     }
 }
 

@@ -3,8 +3,6 @@
 use std::future::poll_fn;
 use std::num::NonZeroU16;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -24,7 +22,6 @@ pub(crate) struct Subscription {
     pub(crate) prefetch: NonZeroU16,
     pub(super) window: Arc<Window>,
     pub(super) pump: AbortOnDropHandle<()>,
-    cancelled_by_broker: Arc<AtomicBool>,
 }
 
 /// Where a subscription's deliveries and its end go.
@@ -43,32 +40,24 @@ impl Subscription {
         outlet: Outlet,
     ) -> Self {
         let window = Arc::new(Window::new(outlet.settler.clone()));
-        let cancelled_by_broker = Arc::new(AtomicBool::new(false));
         let pump = tokio::spawn({
-            let (window, cancelled) = (window.clone(), cancelled_by_broker.clone());
+            let window = window.clone();
             async move {
                 match pump(source, &window, &outlet).await {
                     End::Cancelled => {}
                     End::CancelledByBroker => {
-                        cancelled.store(true, Relaxed);
+                        window.cancelled_by_broker.cancel();
                         outlet.cancels.notify_one();
                     }
                     End::Closed(cause) => outlet.settler.end(cause),
                 }
             }
         });
-        Self {
-            name,
-            tag,
-            prefetch,
-            window,
-            pump: AbortOnDropHandle::new(pump),
-            cancelled_by_broker,
-        }
+        Self { name, tag, prefetch, window, pump: AbortOnDropHandle::new(pump) }
     }
 
     pub(super) fn is_cancelled_by_broker(&self) -> bool {
-        self.cancelled_by_broker.load(Relaxed)
+        self.window.cancelled_by_broker.is_cancelled()
     }
 
     pub(crate) fn traffic(&self) -> Traffic {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 use super::settler::Settler;
 use crate::backend::Settlement;
@@ -12,6 +13,7 @@ use crate::backend::Settlement;
 /// stops the broker from sending more.
 pub(super) struct Window {
     pub(super) settler: Arc<Settler>,
+    pub(super) cancelled_by_broker: CancellationToken,
     state: Mutex<State>,
     changed: Notify,
 }
@@ -38,7 +40,8 @@ impl Traffic {
 
 impl Window {
     pub(super) fn new(settler: Arc<Settler>) -> Self {
-        Self { settler, state: Mutex::default(), changed: Notify::new() }
+        let cancelled_by_broker = CancellationToken::new();
+        Self { settler, cancelled_by_broker, state: Mutex::default(), changed: Notify::new() }
     }
 
     pub(super) fn receive(&self, count: usize, bytes: usize) {

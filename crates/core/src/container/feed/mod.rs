@@ -155,7 +155,7 @@ impl Feeder {
             let mut plan = self.plan.clone();
             let resized = consumer.resize(&queue, to, ordered, plan.changed()).await?;
             let Some(from) = resized else { continue };
-            self.tuner.resized(&queue);
+            self.tuner.resized(&queue, to);
             if shed && !ordered {
                 let mut waiting = 0;
                 self.crew.buffer.hand_back(|job| {
@@ -238,6 +238,7 @@ impl Feeder {
     /// Reports a fault of one queue or of all, and waits until it is time to try again.
     async fn recover(&mut self, queue: Option<&str>, fault: Error) {
         let mut cause = fault.to_string();
+        let timed_out = matches!(&fault, Error::Broker { cause, .. } if cause.is_ack_timeout());
         let pause = self.judge(fault, false);
         if self.faults.suspects_a_message() {
             cause += "; the connection keeps ending just after subscribing, so the queue may hold \
@@ -247,6 +248,10 @@ impl Feeder {
         match pause {
             Some(pause) => sleep(pause).await,
             None => pending().await,
+        }
+        if timed_out {
+            // Deliveries that wait for a slot would time out too, up to their delivery limit.
+            self.crew.vacancy().await;
         }
     }
 

@@ -155,7 +155,8 @@ impl Crew {
 
     /// Under stateful retry, the message goes by way of its queue instead.
     fn keep_for_retry(&self, job: Job) -> Option<Job> {
-        if !self.engine.settings.retry.stateful {
+        // An item would come back inside its batch, and never be counted or judged alone.
+        if !self.engine.settings.retry.stateful || job.progress.alone || job.ack.is_part() {
             return Some(job);
         }
         self.engine.memory.note(&job.message, job.message.attempt - 1, None);
@@ -208,7 +209,10 @@ impl Crew {
         #[cfg(feature = "opentelemetry")]
         let (outcome, output) = telemetry::propagation::pass_on_all(&span, outcome, output);
         let unsent = match returned {
-            None => self.conclude(run, outcome, output, watch, retries),
+            None => match run.get(1).and_then(|job| job.ack.channel()) {
+                Some(via) => via.together(|| self.conclude(run, outcome, output, watch, retries)),
+                None => self.conclude(run, outcome, output, watch, retries),
+            },
             Some(returned) => {
                 Box::pin(self.conclude_manual(run, outcome, output, watch, returned, retries)).await
             }
@@ -238,7 +242,7 @@ impl Crew {
         }
         let watch_channel = async {
             if let Some(origin) = origin.or_else(|| job.ack.channel()) {
-                let cause = origin.lost().await;
+                let cause = origin.lost(job.arrived).await;
                 if cause.is_ack_timeout() {
                     let reason = format!("the handler outlasted the broker's ack timeout: {cause}");
                     self.engine.memory.note(&job.message, job.message.attempt, Some(reason));
@@ -248,8 +252,10 @@ impl Crew {
         };
         let overtime = async {
             tokio::select! {
-                outcome = handling => outcome,
+                // A handler that ends on its cancellation must be charged first.
+                biased;
                 never = watch_channel => never,
+                outcome = handling => outcome,
             }
         };
         Box::pin(timeout(limit.saturating_sub(LONG), overtime)).await.unwrap_or_else(|_| {

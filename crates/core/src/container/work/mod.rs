@@ -49,6 +49,8 @@ pub(super) struct Crew {
     pub(super) aside: AtomicUsize,
     /// Workers that hold part of a batch, and wait for the rest.
     filling: AtomicUsize,
+    /// No more messages will come, so a batch should not wait for any.
+    draining: AtomicBool,
     /// The queues that the current channel reads.
     pub(super) subscribed: Mutex<Vec<Arc<str>>>,
     /// Held by the worker that is filling a batch, so that the others do not halve it.
@@ -77,6 +79,7 @@ impl Crew {
             running: AtomicUsize::new(0),
             aside: AtomicUsize::new(0),
             filling: AtomicUsize::new(0),
+            draining: AtomicBool::new(false),
             subscribed: Mutex::default(),
             gathering: tokio::sync::Mutex::default(),
             prefetch: AtomicUsize::new(0),
@@ -103,6 +106,8 @@ impl Crew {
 
     /// Lets the workers empty the buffer, until `deadline` completes.
     pub(super) async fn drain(&self, deadline: impl Future) {
+        self.draining.store(true, SeqCst);
+        self.buffer.wake_all();
         // It polls, so that taking a job need not signal anyone.
         let emptied = async {
             while !self.is_halted()
@@ -116,6 +121,13 @@ impl Crew {
             biased;
             _ = deadline => {}
             () = emptied => {}
+        }
+    }
+
+    /// Waits until a slot is free.
+    pub(super) async fn vacancy(&self) {
+        while self.running.load(SeqCst) >= self.slots() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }
 
@@ -260,11 +272,13 @@ impl Crew {
         let void = first.ack.channel().map(|origin| origin.token()).unwrap_or_default();
         line.push_back(first);
         let _filling = Counted::new(&self.filling);
+        let is_last = || self.is_halted() || self.draining.load(SeqCst);
         let fill = async {
             while line.len() < batch.size.into() && !self.is_halted() {
                 match self.buffer.try_take() {
                     Some(job) => line.push_back(job),
-                    None => self.buffer.wait(|| self.is_halted()).await,
+                    None if is_last() => break,
+                    None => self.buffer.wait(is_last).await,
                 }
             }
         };
