@@ -97,8 +97,13 @@ impl Stage<'_> {
                 // Whatever it holds goes with it, so the audit must have read all that first.
                 self.drain()?;
                 let parking = format!("{}.parked", QUEUES[id % QUEUES.len()]);
-                self.traffic.runtime.block_on(self.traffic.broker.delete_queue(&parking))?;
+                let (runtime, broker) = (&self.traffic.runtime, &self.traffic.broker);
+                runtime.block_on(broker.delete_queue(&parking))?;
                 self.traffic.set(Flow::Everything);
+                self.wait("the parking queue to come back", || {
+                    sleep(Duration::from_millis(100));
+                    matches!(runtime.block_on(broker.inspect_queue(&parking)), Ok(Some(_)))
+                })?;
             }
         }
         let allowed = if kind == Kind::Silence { HEARTBEAT_DEADLINE } else { Duration::ZERO };

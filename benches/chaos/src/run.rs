@@ -55,6 +55,13 @@ impl Stage<'_> {
         }
         let mut baseline = self.baseline()?;
 
+        if options.sabotage {
+            // Such workers cannot even restart, so this is as far as they should get.
+            self.traffic.set(Flow::WithoutCopies);
+            self.wait("messages", || self.ledger.lock().confirmed >= 3000)?;
+            self.drain()?;
+        }
+
         eprintln!("restarting the workers one by one");
         self.roll()?;
         audit.examine_rolling_restart(&self.ledger.lock());
@@ -91,9 +98,7 @@ impl Stage<'_> {
         for id in (0..WORKERS).cycle().take(if self.options.smoke { 1 } else { 5 } * WORKERS) {
             self.await_consumption()?;
             sleep(Duration::from_millis(200));
-            let stopped = self.workers[id].stop();
-            // A sabotaged stop may fail, and the run must still get as far as counting messages.
-            stopped.or_else(|error| if self.options.sabotage { Ok(()) } else { Err(error) })?;
+            self.workers[id].stop()?;
             self.workers[id].start()?;
         }
         self.await_consumption()?;

@@ -4,3 +4,21 @@
 mod harness;
 
 mod acks;
+mod breaker;
+mod consumer;
+mod credentials;
+mod failures;
+mod flow;
+mod interop;
+mod layouts;
+mod network;
+mod ordering;
+mod parking;
+mod prefetch;
+mod properties;
+mod publisher;
+mod recovery;
+mod reliability;
+mod scaling;
+mod start;
+mod stop;
