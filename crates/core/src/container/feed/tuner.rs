@@ -35,6 +35,8 @@ struct Lane {
     rate: f64,
     body: u64,
     sizer: Sizer,
+    /// The size of the last resize, unless that window has been shed.
+    window: Option<NonZeroU16>,
 }
 
 impl Tuner {
@@ -57,9 +59,12 @@ impl Tuner {
             return NonZeroU16::new(count.try_into().unwrap_or(u16::MAX))
                 .unwrap_or(NonZeroU16::MIN);
         }
-        let body = self.lanes.remove(queue).map_or(0, |lane| lane.body);
-        self.lanes.insert(queue.clone(), Lane { body, ..Lane::default() });
-        Demand { body, ..self.share(queues) }.needed()
+        let Lane { body, window, .. } = self.lanes.remove(queue).unwrap_or_default();
+        self.lanes.insert(queue.clone(), Lane { body, window, ..Lane::default() });
+        let needed = Demand { body, ..self.share(queues) }.needed();
+        // A quorum queue puts returned messages behind those returned before. Taking them all
+        // again keeps their order through another return.
+        window.filter(|_| self.crew.engine.is_ordered()).map_or(needed, |last| last.max(needed))
     }
 
     /// Waits until a review is due. An idle consumer sets no timer.
@@ -112,7 +117,9 @@ impl Tuner {
                 let lane = self.lanes.get_mut(queue)?;
                 let rate = lane.rate.min(self.crew.engine.settings.rate_limit.unwrap_or(f64::MAX));
                 let demand = Demand { rate, body: lane.body, ..share.clone() };
-                Some((queue.clone(), lane.sizer.review(now, prefetch, unfinished, &demand)?))
+                let change = lane.sizer.review(now, prefetch, unfinished, &demand)?;
+                lane.window.take_if(|_| matches!(change, Resize::Shed(_)));
+                Some((queue.clone(), change))
             })
             .collect();
         self.pause = (self.pause * 2).min(PAUSES.1);
@@ -120,9 +127,9 @@ impl Tuner {
     }
 
     /// Notes that `queue` has a new subscription, whose counts start at zero.
-    pub(super) fn resized(&mut self, queue: &str) {
+    pub(super) fn resized(&mut self, queue: &str, to: NonZeroU16) {
         if let Some(lane) = self.lanes.get_mut(queue) {
-            lane.seen = Traffic::default();
+            (lane.seen, lane.window) = (Traffic::default(), Some(to));
         }
         self.pause = PAUSES.0;
     }
