@@ -18,6 +18,7 @@ mod prefetch;
 mod properties;
 mod publisher;
 mod recovery;
+mod replay;
 mod reliability;
 mod scaling;
 mod start;
