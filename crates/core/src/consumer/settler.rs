@@ -1,11 +1,12 @@
 //! Drives the ledger of one channel: decides when to flush, and knows when the channel is gone.
 
+use std::cell::RefCell;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, ReentrantMutex};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -31,8 +32,8 @@ pub(super) struct Settler {
     options: Arc<Options>,
     state: Mutex<State>,
     /// What the next commit will publish. Locked while anything is added that must not be split
-    /// between two commits.
-    outbox: Mutex<Vec<Publication>>,
+    /// between two commits, which may complete a producer batch that adds its own.
+    outbox: ReentrantMutex<RefCell<Vec<Publication>>>,
     /// Held through a commit, during which nothing else may be sent.
     committing: tokio::sync::Mutex<()>,
     linger: Notify,
@@ -50,6 +51,9 @@ struct State {
     /// Whether the timer runs. If not, the channel is quiet and waiting would gain nothing.
     lingering: bool,
     keep_returns: bool,
+    /// How many batches are being settled, and whether a flush waits for the end of one.
+    batches: usize,
+    is_overdue: bool,
     /// The frames sent since the last pause, and when the last of them was.
     spate: Option<(usize, Instant)>,
 }
@@ -75,7 +79,7 @@ impl Settler {
             link,
             options,
             state: Mutex::default(),
-            outbox: Mutex::default(),
+            outbox: ReentrantMutex::default(),
             committing: tokio::sync::Mutex::default(),
             linger: Notify::new(),
             commit_due: Notify::new(),
@@ -129,15 +133,28 @@ impl Settler {
                     || !matches!(settlement, Settlement::Ack(_))
             }
         };
-        if is_due {
+        if is_due && state.batches > 0 {
+            state.is_overdue = true;
+        } else if is_due {
             self.flush_locked(&mut state);
         }
     }
 
+    pub(super) fn together<T>(&self, settle: impl FnOnce() -> T) -> T {
+        self.state.lock().batches += 1;
+        let result = settle();
+        let mut state = self.state.lock();
+        state.batches -= 1;
+        if std::mem::take(&mut state.is_overdue) {
+            self.flush_locked(&mut state);
+        }
+        result
+    }
+
     /// On a transacted channel: commits `publications` together with whatever `settle` settles.
     pub(super) fn commit_with(&self, publications: Vec<Publication>, settle: impl FnOnce()) {
-        let mut outbox = self.outbox.lock();
-        outbox.extend(publications);
+        let outbox = self.outbox.lock();
+        outbox.borrow_mut().extend(publications);
         settle();
     }
 
@@ -165,9 +182,9 @@ impl Settler {
         let _turn = self.committing.lock().await;
         let mut frames = Vec::new();
         let publications = {
-            let mut outbox = self.outbox.lock();
+            let outbox = self.outbox.lock();
             self.state.lock().flush(|settlement| frames.push(settlement));
-            std::mem::take(&mut *outbox)
+            outbox.take()
         };
         let committed = self.commit(&publications, &frames).await;
         let failure = committed.inspect_err(|cause| self.end(cause.clone())).err();
