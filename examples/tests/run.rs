@@ -21,6 +21,7 @@ impl Example {
             .args(&command[1..])
             .env_remove("AMQP_URL")
             .envs(url.map(|url| ("AMQP_URL", url)))
+            .envs(stream_port().map(|port| ("STREAM_PORT", port)))
             .env("HTTP_ADDRESS", "127.0.0.1:0")
             .stdout(Stdio::piped())
             .spawn()
@@ -60,6 +61,10 @@ fn url() -> String {
     std::env::var("LEVERET_TEST_URL").expect("LEVERET_TEST_URL must name a broker")
 }
 
+fn stream_port() -> Option<String> {
+    Some(std::env::var("LEVERET_TEST_STREAM_ADDRESS").ok()?.rsplit_once(':')?.1.into())
+}
+
 async fn order_a_carrot(queue: &str) {
     let order = Publication::to_queue(queue).body(r#"{"id": 1, "item": "carrot"}"#);
     Broker::new(url()).unwrap().publish(order).await.unwrap();
@@ -81,6 +86,7 @@ fn those_that_end_by_themselves() {
         ("retries", "parked in example.retries.parked: lettuce is out of stock"),
         ("request_reply", "the answer to first is 42"),
         ("batch_insert", "250 rows"),
+        ("stream", "the offsets are stored"),
     ] {
         let mut example = Example::start(&[name], Some(&url()));
         example.prints(text);
@@ -100,6 +106,23 @@ fn autoscale_loses_nothing_in_a_broker_restart() {
         example.prints("sent, 0 lost");
         example.succeeds();
     }
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ; run cargo xtask ci"]
+async fn a_crash_between_the_database_commit_and_the_ack_applies_a_message_once() {
+    let file = format!("{}/bank-{}.db", env!("CARGO_TARGET_TMPDIR"), std::process::id());
+    let mut crashing = Example::start(&["transactions", &file, "crash"], Some(&url()));
+    crashing.prints("dying with Ack unsent");
+    assert!(!crashing.child.wait().unwrap().success());
+
+    let mut again = Example::start(&["transactions", &file], Some(&url()));
+    again.prints("deposit 1 was already applied");
+    assert_eq!(again.prints("the balance is "), "100");
+    again.succeeds();
+    let queue = Broker::new(url()).unwrap().inspect_queue("example.transactions").await;
+    assert_eq!(queue.unwrap().unwrap().ready, 0);
+    std::fs::remove_file(file).unwrap();
 }
 
 #[tokio::test]
