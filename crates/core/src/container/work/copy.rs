@@ -64,7 +64,7 @@ impl Crew {
         let held = async {
             let in_time = timeout(HOLD, &mut copying).await.is_ok();
             // Only a quorum queue counts returns, and it is never auto-delete.
-            let is_quorum = job.message.returns() > 0;
+            let is_quorum = job.message.redelivered() && job.message.returns() > 0;
             if !in_time && !is_quorum && !engine.topology.outlives_consumers(&queue).await {
                 (&mut copying).await;
                 return true;

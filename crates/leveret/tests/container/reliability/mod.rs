@@ -4,6 +4,7 @@ mod copies;
 mod crashes;
 mod delays;
 mod format;
+mod fuzz;
 mod health;
 mod timeouts;
 
