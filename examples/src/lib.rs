@@ -30,3 +30,22 @@ pub async fn ship(message: Message, Json(order): Json<Order>) -> Result<(), Fail
 pub async fn start_shipping(broker: &Broker) -> leveret::Result<Container> {
     Container::builder(broker).queue("orders").concurrency(1..=64).start(ship).await
 }
+
+/// Compiles the examples in the manual.
+#[cfg(all(doctest, feature = "manual"))]
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../docs/backends.md")]
+    struct Backends;
+    #[doc = include_str!("../../docs/configuration.md")]
+    struct Configuration;
+    #[doc = include_str!("../../docs/from-spring.md")]
+    struct FromSpring;
+    #[doc = include_str!("../../docs/guide.md")]
+    struct Guide;
+    #[doc = include_str!("../../docs/reliability.md")]
+    struct Reliability;
+    #[doc = include_str!("../../docs/streams.md")]
+    struct Streams;
+}

@@ -29,3 +29,8 @@ fn check(command: &Command, status: ExitStatus) -> Result<()> {
     ensure!(status.success(), "`cargo {}` failed", args.join(" "));
     Ok(())
 }
+
+/// The workspace's own packages, as cargo describes them.
+pub(crate) fn metadata() -> Result<serde_json::Value> {
+    Ok(serde_json::from_str(&read(&mut command("metadata --no-deps --format-version 1"))?)?)
+}

@@ -6,12 +6,15 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use leveret_rig::{Node, Plugin, VERSION_VARIABLE, find_program};
-use serde_json::Value;
 
 use crate::cargo;
 
 /// The crates that speak to a broker. Only backends may depend on them.
 const CLIENTS: [&str; 4] = ["amq-protocol", "amqprs", "lapin", "rabbitmq-stream-client"];
+
+/// Some of what only a feature may bring to the library.
+const OPTIONAL: [&str; 7] =
+    ["clap", "config", "flate2", "metrics", "mockall", "opentelemetry", "zip"];
 
 pub(crate) fn run(rabbitmq: Option<&str>) -> Result<()> {
     let mut node = Node::builder();
@@ -44,10 +47,15 @@ fn format() -> Result<()> {
 }
 
 fn tidy() -> Result<()> {
-    let tree = "tree --locked --package leveret-core --all-features --prefix none";
-    let tree = cargo::read(&mut cargo::command(tree))?;
+    excludes("leveret-core --all-features", &CLIENTS)?;
+    excludes("leveret --edges normal", &OPTIONAL)
+}
+
+fn excludes(selection: &str, crates: &[&str]) -> Result<()> {
+    let tree = format!("tree --locked --prefix none --package {selection}");
+    let tree = cargo::read(&mut cargo::command(&tree))?;
     for name in tree.lines().filter_map(|line| line.split(' ').next()) {
-        ensure!(!CLIENTS.contains(&name), "leveret-core depends on {name}; only a backend may");
+        ensure!(!crates.contains(&name), "{selection} must not depend on {name}");
     }
     Ok(())
 }
@@ -58,8 +66,7 @@ fn clippy(selection: &str) -> Result<()> {
 
 /// Checks the facade with no feature and with each one alone. Clippy has seen all together.
 fn feature_matrix() -> Result<()> {
-    let metadata = cargo::read(&mut cargo::command("metadata --no-deps --format-version 1"))?;
-    let metadata: Value = serde_json::from_str(&metadata)?;
+    let metadata = cargo::metadata()?;
     let features = metadata["packages"]
         .as_array()
         .and_then(|packages| packages.iter().find(|package| package["name"] == "leveret"))

@@ -2,6 +2,7 @@
 
 mod cargo;
 mod ci;
+mod package;
 
 use std::env;
 use std::process::ExitCode;
@@ -10,6 +11,7 @@ use anyhow::{Result, bail};
 
 const USAGE: &str = "\
 usage: cargo xtask ci [--rabbitmq 3.10|4.2]        run every check and test, on a private RabbitMQ
+       cargo xtask package                          try the crates from their packages and from git
        cargo xtask bench [SCENARIO...] [--json]     compare leveret with its peers; see --help
        cargo xtask chaos [--seed N] [--minutes M]   audit workers under faults; see --help";
 
@@ -28,6 +30,7 @@ fn dispatch(args: &[&str]) -> Result<()> {
     match args {
         ["ci"] => ci::run(None),
         ["ci", "--rabbitmq", version] => ci::run(Some(version)),
+        ["package"] => package::run(),
         [tool @ ("bench" | "chaos"), args @ ..] => {
             // A smoke run measures nothing, so it need not wait for an optimised build.
             let profile = if args.contains(&"--smoke") { "dev" } else { "release" };

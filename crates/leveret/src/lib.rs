@@ -1,4 +1,36 @@
-//! A RabbitMQ listener container for tokio.
+//! A RabbitMQ listener container for tokio. You write an async function; leveret feeds it, scales
+//! it with the load, settles each message and recovers from faults.
+//!
+//! ```no_run
+//! use leveret::{Broker, Container, Json};
+//!
+//! # async fn run() -> leveret::Result<()> {
+//! let broker = Broker::new("amqp://localhost")?;
+//! let container = Container::builder(&broker)
+//!     .queue("orders")
+//!     .concurrency(1..=64)
+//!     .start(|Json(order): Json<u64>| async move { println!("shipping order {order}") })
+//!     .await?;
+//! container.run_until(leveret::shutdown_signal()).await
+//! # }
+//! ```
+//!
+//! [`ContainerBuilder`] has every setting, [`handler`] what a handler can take and return, and
+//! [`Container`] what can be done while it runs.
+//!
+//! # Features
+//!
+//! | Feature | Gives |
+//! |---|---|
+//! | `lapin` (default), `amqprs` | The AMQP [`Client`]. With both, amqprs unless you choose. |
+//! | `tls` (default) | `amqps://`, with rustls. |
+//! | `stream` | The native protocol for [`stream`]s. |
+//! | `testkit` | `testkit`: the in-memory broker, and mocks. |
+//! | `config` | `Config`: settings from TOML, YAML and the environment. |
+//! | `compression` | `transform::Decompress`: gzip, deflate and zip bodies. |
+//! | `metrics` | Metrics, through the `metrics` facade. |
+//! | `opentelemetry` | W3C trace context, through `tracing-opentelemetry`. |
+//! | `tower` | `handler::service`: a tower `Service` as a handler. |
 
 mod broker;
 #[cfg(feature = "config")]
