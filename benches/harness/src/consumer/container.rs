@@ -1,10 +1,11 @@
 //! leveret, with nothing set but its concurrency and the job's feature.
 
 use std::hint::black_box;
-use std::io;
 use std::time::Duration;
+use std::{io, thread};
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
 use leveret::amqp::{Publication, Queue};
 use leveret::testkit::MemoryBroker;
 use leveret::transform::Decompress;
@@ -13,6 +14,7 @@ use leveret::{
     Message, OnFailure, Outbox, Reply,
 };
 use leveret_workload::{Feature, Job, Workload};
+use metrics_exporter_prometheus::PrometheusBuilder;
 
 use crate::payload::{self, Order};
 
@@ -36,23 +38,30 @@ pub(super) async fn in_memory(job: &Job) -> Result<()> {
 
 async fn consume(job: &Job, broker: &Broker) -> Result<()> {
     if job.feature == Feature::Observed {
-        observe();
+        observe()?;
     }
     let workload = Workload::start(job);
     let queues_each = if job.feature == Feature::Containers { 1 } else { job.queues.len() };
-    let mut containers = Vec::new();
-    for queues in job.queues.chunks(queues_each) {
-        let builder = configure(job, Container::builder(broker).queues(queues.to_vec()));
-        containers.push(start(job, builder, workload).await?);
-    }
+    let containers = try_join_all(job.queues.chunks(queues_each).map(|queues| {
+        start(job, configure(job, Container::builder(broker).queues(queues.to_vec())), workload)
+    }))
+    .await?;
     let watched = containers[0].clone();
     workload.report_ticks(move || watched.status().concurrency);
     Ok(containers[0].stopped().await?)
 }
 
 /// Records as a service would, and throws the output away.
-fn observe() {
+fn observe() -> Result<()> {
     tracing_subscriber::fmt().with_writer(io::sink).init();
+    let metrics = PrometheusBuilder::new().install_recorder()?;
+    thread::spawn(move || {
+        loop {
+            thread::sleep(Duration::from_secs(1));
+            black_box(metrics.render());
+        }
+    });
+    Ok(())
 }
 
 fn configure(job: &Job, mut builder: ContainerBuilder) -> ContainerBuilder {

@@ -11,7 +11,7 @@ use crate::target::Reference::Peer;
 use crate::target::{Subject, Target};
 
 fn beside_spring(feature: Feature, tuned: Entry, base: Scenario) -> Scenario {
-    let entries = [plain(LeveretLapin), plain(LeveretAmqprs), plain(SpringDefault), tuned];
+    let [default, tuned] = [plain(SpringDefault), tuned].map(|spring| spring.cut_off(6));
     let targets = [
         Target::at_least(Rate, 1.0).times(Peer(SpringDefault)),
         Target::at_least(Rate, 1.0).times(Peer(SpringTuned)),
@@ -19,7 +19,7 @@ fn beside_spring(feature: Feature, tuned: Entry, base: Scenario) -> Scenario {
     ];
     Scenario {
         feature,
-        entries: entries.map(|entry| entry.cut_off(6)).into(),
+        entries: vec![plain(LeveretLapin), plain(LeveretAmqprs), default, tuned],
         targets: targets.map(|target| target.on(Subject::Faster)).into(),
         ..base
     }

@@ -87,7 +87,7 @@ fn path(name: &'static str, about: &'static str, count: u64, who: &[Contender]) 
     Scenario {
         optional: true,
         backlog: tasks(count, 0.0),
-        entries: entries(who).map(|entry| entry.cut_off(8)).collect(),
+        entries: entries(who).map(|entry| entry.cut_off(20)).collect(),
         targets: vec![
             Target::at_most(CpuUs, 1.25).times(BATCH_LOOP),
             Target::at_least(Rate, 1.0).times(Peer(SpringDefault)).on(Subject::Faster),
