@@ -27,6 +27,11 @@ pub(crate) fn number(body: &[u8]) -> usize {
     String::from_utf8_lossy(&body[..digits]).parse().unwrap_or(usize::MAX)
 }
 
+/// The [`number`] of each message.
+pub(crate) fn numbers(messages: &[Publication]) -> Vec<usize> {
+    messages.iter().map(|message| number(&message.body)).collect()
+}
+
 /// Runs a test, and deletes its queues whether or not it passes.
 pub(crate) async fn run(lab: Lab, test: impl AsyncFnOnce(&Lab)) {
     logs::install();
@@ -153,7 +158,7 @@ impl Lab {
     pub(crate) async fn declare(&self, declaration: impl Into<Declaration>) {
         match &self.site {
             Site::Memory(memory) => memory.declare(declaration),
-            Site::RabbitMq { operator, .. } => operator.declare(declaration).await.unwrap(),
+            Site::RabbitMq { operator, .. } => _ = operator.declare(declaration).await.unwrap(),
         }
     }
 

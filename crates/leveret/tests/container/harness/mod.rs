@@ -26,7 +26,7 @@ mod wait;
 pub(crate) use std::time::Duration;
 
 pub(crate) use events::Events;
-pub(crate) use lab::{Lab, number, numbered, run};
+pub(crate) use lab::{Lab, number, numbered, numbers, run};
 pub(crate) use recorder::{Call, Recorder};
 pub(crate) use tokio::time::{Instant, sleep};
 pub(crate) use wait::{Latch, eventually, ms, secs};

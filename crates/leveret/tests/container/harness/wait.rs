@@ -53,6 +53,10 @@ impl Latch {
         self.0.send_replace(true);
     }
 
+    pub(crate) fn is_open(&self) -> bool {
+        *self.0.borrow()
+    }
+
     pub(crate) fn opened(&self) -> impl Future<Output = ()> + use<> {
         let latch = self.0.clone();
         async move { drop(latch.subscribe().wait_for(|open| *open).await) }
