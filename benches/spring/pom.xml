@@ -19,6 +19,11 @@
       <version>4.2.1</version>
     </dependency>
     <dependency>
+      <groupId>org.springframework.amqp</groupId>
+      <artifactId>spring-rabbit-stream</artifactId>
+      <version>4.2.1</version>
+    </dependency>
+    <dependency>
       <groupId>tools.jackson.core</groupId>
       <artifactId>jackson-databind</artifactId>
       <version>3.2.4</version>

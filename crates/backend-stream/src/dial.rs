@@ -13,7 +13,9 @@ const BALANCER_ATTEMPTS: usize = 20;
 impl Native {
     /// Connects to `node`, or else to the endpoint's host.
     pub(crate) async fn dial(&self, endpoint: &Endpoint, node: Option<&Broker>) -> Result<Link> {
-        let default_port = if self.authority.is_some() { 5551 } else { 5552 };
+        let tls = self.tls_configuration(endpoint)?;
+        let endpoint = endpoint.refreshed().await?;
+        let default_port = if matches!(tls, TlsConfiguration::Disabled) { 5552 } else { 5551 };
         let (host, port) = match node {
             Some(node) => (node.host.as_str(), node.port as u16),
             None => (endpoint.host.trim_matches(['[', ']']), self.port.unwrap_or(default_port)),
@@ -26,7 +28,7 @@ impl Native {
             .v_host(&endpoint.vhost)
             .heartbeat(endpoint.heartbeat.into())
             .client_provided_name(endpoint.connection_name.clone())
-            .tls(self.tls_configuration()?);
+            .tls(tls);
         Link::connect(options.build(), endpoint.heartbeat).await.map_err(|cause| {
             let text = format!("no stream connection to {host}:{port}: {cause}");
             BackendError::new(cause.kind(), text)
@@ -54,18 +56,24 @@ impl Native {
         Err(BackendError::new(ErrorKind::Connection, text))
     }
 
-    fn tls_configuration(&self) -> Result<TlsConfiguration> {
+    fn tls_configuration(&self, endpoint: &Endpoint) -> Result<TlsConfiguration> {
         let refuse = |text| BackendError::new(ErrorKind::PreconditionFailed, text);
-        let Some(authority) = &self.authority else {
-            return match self.identity {
-                Some(_) => Err(refuse("a client certificate needs `Native::tls`")),
-                None => Ok(TlsConfiguration::Disabled),
-            };
+        if endpoint.external_login {
+            return Err(refuse("the stream client cannot log in by certificate; give a password"));
+        }
+        let authority = self.authority.as_deref().or_else(|| endpoint.tls.as_ref()?.ca_file());
+        let identity = self.identity.as_ref().map(|(chain, key)| (&**chain, &**key));
+        let Some(authority) = authority else {
+            // The password must not go in the clear to a broker that is otherwise reached by TLS.
+            if endpoint.tls.is_some() || identity.is_some() {
+                return Err(refuse("TLS is wanted, so give the authorities with `Native::tls`"));
+            }
+            return Ok(TlsConfiguration::Disabled);
         };
         // The client panics if rustls has two providers built in and the process has chosen none.
         aws_lc_rs::default_provider().install_default().ok();
         let mut tls = TlsConfiguration::builder().add_root_certificates(authority);
-        if let Some((chain, key)) = &self.identity {
+        if let Some((chain, key)) = identity.or_else(|| endpoint.tls.as_ref()?.identity()) {
             tls = tls.add_client_certificates_keys(chain, key);
         }
         tls.build().map_err(refuse)

@@ -57,6 +57,9 @@ impl Native {
     /// Uses TLS, and verifies the broker's certificate and name against the authorities in this
     /// PEM file. Verification cannot be turned off. To trust what the system does, name its
     /// bundle, such as `/etc/ssl/certs/ca-certificates.crt`.
+    ///
+    /// With an `amqps://` URL it defaults to the broker's own CA file, and is required if there is
+    /// none. If the process has no default provider for rustls yet, aws-lc becomes that.
     pub fn tls(mut self, authorities: impl Into<PathBuf>) -> Self {
         self.authority = Some(authorities.into());
         self

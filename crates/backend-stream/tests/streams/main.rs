@@ -7,6 +7,7 @@ mod kill;
 mod native;
 mod reading;
 mod site;
+mod spring;
 
 /// Makes a test of each scenario for each of the given ways to read.
 macro_rules! on_each {

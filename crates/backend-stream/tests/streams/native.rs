@@ -4,6 +4,8 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use leveret::amqp::Queue;
+use leveret::backend::{Endpoint, Tls};
+use leveret::stream::protocol::Protocol;
 use leveret::stream::{Start, Streams};
 use leveret::{Container, Message};
 use leveret_stream::{Native, NativeMessage};
@@ -101,6 +103,16 @@ async fn a_sub_entry_batch_is_named_as_the_cause_and_can_be_read_over_amqp() {
     let (container, seen) = site.watch(site.broker.streams().start_at(Start::First)).await;
     seen.are(0..3).await;
     container.stop().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_broker_that_is_reached_by_tls_gets_no_password_in_the_clear() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut endpoint: Endpoint = "amqp://127.0.0.1".parse().unwrap();
+    endpoint.tls = Some(Tls::default());
+    let native = Native::new().port(listener.local_addr().unwrap().port());
+    let error = native.partitions(&endpoint, "orders").await.unwrap_err();
+    assert!(error.to_string().contains("`Native::tls`"), "{error}");
 }
 
 /// Speaks the protocol by hand, since the client cannot write such a batch either.

@@ -81,6 +81,10 @@ impl Connection for StreamConnection {
         self.inner.is_open()
     }
 
+    async fn update_secret(&self, secret: &str) -> Result<()> {
+        self.inner.update_secret(secret).await
+    }
+
     async fn close(&self) -> Result<()> {
         self.inner.close().await
     }

@@ -11,8 +11,8 @@ public final class Main {
     private Main() {}
 
     public static void main(String[] args) {
-        if (args.length != 1 && args.length != 3) {
-            System.err.println("usage: java -jar peer.jar JOB | send|request|listen URL QUEUE");
+        if (args.length != 1 && args.length != 3 && args.length != 4) {
+            System.err.println("usage: java -jar peer.jar JOB | send|request|listen URL QUEUE | stream URL PORT NAME");
             System.exit(2);
         }
         try {
@@ -20,8 +20,17 @@ public final class Main {
                 Interop.run(args[0], args[1], args[2]);
                 System.exit(0);
             }
+            if (args.length == 4) {
+                Streams.send(args[1], Integer.parseInt(args[2]), args[3]);
+                System.exit(0);
+            }
             new Thread(Main::exitWithStdin).start();
-            Bench.start(Job.parse(args[0]));
+            int streamPort = Streams.port(args[0]);
+            if (streamPort != 0) {
+                Streams.bench(Job.parse(args[0]), streamPort);
+            } else {
+                Bench.start(Job.parse(args[0]));
+            }
         } catch (Exception e) {
             e.printStackTrace();
             System.exit(1);

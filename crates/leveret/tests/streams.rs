@@ -1,0 +1,153 @@
+//! When a stream's offset is stored, on the in-memory broker and a paused clock.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use leveret::amqp::{Publication, Queue};
+use leveret::stream::{Checkpoints, OffsetStore, Start, StoreError, Streams};
+use leveret::testkit::MemoryBroker;
+use leveret::{
+    Batch, Broker, Consume, Container, ContainerBuilder, Error, Layout, Message, OnFailure, Retry,
+    State, async_trait,
+};
+use tokio::time::sleep;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+struct Lab(MemoryBroker);
+
+impl Lab {
+    fn new() -> Self {
+        let rabbit = MemoryBroker::new();
+        rabbit.declare(Queue::stream("events"));
+        Self(rabbit)
+    }
+
+    fn plain(&self) -> Streams {
+        Broker::with_backend(self.0.clone()).streams().start_at(Start::First)
+    }
+
+    fn named(&self) -> Streams {
+        self.plain().protocol(self.0.clone()).name("billing")
+    }
+
+    /// Writes messages, and gives the stored offset a second later.
+    async fn after(&self, count: usize) -> Option<u64> {
+        self.0.publish_many(Publication::to_queue("events"), count);
+        sleep(SECOND).await;
+        self.0.stored_offset("billing", "events")
+    }
+}
+
+async fn start(builder: ContainerBuilder) -> Container {
+    builder.start(|| async {}).await.unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_offset_is_stored_at_first_then_by_count_by_time_and_at_the_stop() {
+    let lab = Lab::new();
+    let container = start(lab.named().store_every(10, 60 * SECOND).read("events")).await;
+    assert_eq!(lab.after(1).await, Some(0));
+    assert_eq!(lab.after(8).await, Some(0));
+    assert_eq!(lab.after(1).await, Some(9));
+    assert_eq!(lab.after(2).await, Some(9));
+    sleep(60 * SECOND).await;
+    assert_eq!(lab.after(3).await, Some(11));
+    container.stop().await.unwrap();
+    assert_eq!(lab.after(0).await, Some(14));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_checkpoint_waits_for_the_messages_before_it() {
+    let (lab, checkpoints) = (Lab::new(), Checkpoints::new());
+    let builder = lab.named().store_at(&checkpoints).read("events").concurrency(4);
+    let handler = |State(checkpoints): State<Checkpoints>, message: Message| async move {
+        match message.offset() {
+            Some(1) => sleep(10 * SECOND).await,
+            Some(3) => checkpoints.mark(&message),
+            _ => {}
+        }
+    };
+    let container = builder.state(checkpoints).start(handler).await.unwrap();
+    assert_eq!(lab.after(6).await, None);
+    sleep(10 * SECOND).await;
+    assert_eq!(lab.after(0).await, Some(3));
+    container.stop().await.unwrap();
+    assert_eq!(lab.after(0).await, Some(3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn batches_move_the_offset_and_several_streams_keep_their_own() {
+    let lab = Lab::new();
+    lab.0.declare(Queue::stream("more"));
+    lab.0.publish_many(Publication::to_queue("more"), 700);
+    let builder = lab.named().read("events").queue("more").concurrency(1..=8);
+    let container = builder.start(|_: Batch<Message>| async {}).await.unwrap();
+    lab.after(250).await;
+    lab.0.stored("billing", "events", 249).await;
+    lab.0.stored("billing", "more", 699).await;
+    assert_eq!((lab.after(0).await, container.status().succeeded), (Some(249), 950));
+    container.stop().await.unwrap();
+}
+
+struct Unreliable {
+    store: MemoryBroker,
+    is_down: Arc<AtomicBool>,
+}
+
+#[async_trait]
+impl OffsetStore for Unreliable {
+    async fn load(&self, name: &str, stream: &str) -> Result<Option<u64>, StoreError> {
+        if self.is_down.load(Relaxed) {
+            return Err("the database is down".into());
+        }
+        self.store.load(name, stream).await
+    }
+
+    async fn store(&self, name: &str, stream: &str, offset: u64) -> Result<(), StoreError> {
+        self.load(name, stream).await?;
+        self.store.store(name, stream, offset).await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failing_store_shows_in_the_health_and_in_the_stop() {
+    let (lab, is_down) = (Lab::new(), Arc::new(AtomicBool::new(false)));
+    let store = Unreliable { store: lab.0.clone(), is_down: is_down.clone() };
+    let container = start(lab.plain().name("billing").offset_store(store).read("events")).await;
+    is_down.store(true, Relaxed);
+    assert_eq!(lab.after(5).await, None);
+    assert!(format!("{:?}", container.health()).contains("the database is down"));
+    is_down.store(false, Relaxed);
+    sleep(10 * SECOND).await;
+    assert_eq!(lab.after(1).await, Some(4));
+    is_down.store(true, Relaxed);
+    let error = container.stop().await.unwrap_err().to_string();
+    assert!(error.contains("cannot store the offset"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn settings_that_make_no_sense_on_a_stream_are_refused() {
+    let lab = Lab::new();
+    let named = || lab.named().read("events");
+    for (setting, builder) in [
+        ("name", lab.plain().name("billing").read("events")),
+        ("name", lab.named().name("").read("events")),
+        ("name", lab.plain().store_at(&Checkpoints::new()).read("events")),
+        (
+            "single_active",
+            lab.plain().name("a").offset_store(lab.0.clone()).single_active().read("a"),
+        ),
+        ("store_every", lab.named().store_every(0, SECOND).read("events")),
+        ("concurrency", named().layout(Layout::Simple).concurrency(2)),
+        ("on_failure", named().on_failure(OnFailure::Requeue)),
+        ("retry.delays", named().retry(Retry::default().delays(vec![SECOND]))),
+        ("retry.stateful", named().retry(Retry::default().stateful(true))),
+        ("transacted", named().transacted(true)),
+        ("consume", named().consume(Consume::default().exclusive(true))),
+    ] {
+        let error = builder.start(|| async {}).await.unwrap_err();
+        assert!(matches!(error, Error::Setting { name, .. } if name == setting), "{error}");
+    }
+}
