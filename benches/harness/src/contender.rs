@@ -13,6 +13,10 @@ pub(crate) enum Contender {
     LeveretFixed,
     /// leveret on the in-memory broker, on one thread.
     LeveretMemory,
+    /// leveret on the stream protocol.
+    LeveretStream,
+    /// A hand-written loop on the stream client.
+    StreamLoop,
     /// A hand-written loop with one cumulative ack per 64 messages.
     LapinBatch,
     AmqprsBatch,
@@ -37,11 +41,13 @@ pub(crate) enum Program {
 }
 
 impl Contender {
-    pub(crate) const ALL: [Self; 13] = [
+    pub(crate) const ALL: [Self; 15] = [
         Self::LeveretLapin,
         Self::LeveretAmqprs,
         Self::LeveretFixed,
         Self::LeveretMemory,
+        Self::LeveretStream,
+        Self::StreamLoop,
         Self::LapinBatch,
         Self::AmqprsBatch,
         Self::LapinEach,
@@ -59,6 +65,8 @@ impl Contender {
             Self::LeveretAmqprs => "leveret-amqprs",
             Self::LeveretFixed => "leveret-fixed",
             Self::LeveretMemory => "leveret-memory",
+            Self::LeveretStream => "leveret-stream",
+            Self::StreamLoop => "stream-loop",
             Self::LapinBatch => "lapin-batch",
             Self::AmqprsBatch => "amqprs-batch",
             Self::LapinEach => "lapin-each",
@@ -81,7 +89,10 @@ impl Contender {
 
     /// Whether it is leveret as shipped, which the targets are about.
     pub(crate) fn is_judged(self) -> bool {
-        matches!(self, Self::LeveretLapin | Self::LeveretAmqprs | Self::LeveretMemory)
+        matches!(
+            self,
+            Self::LeveretLapin | Self::LeveretAmqprs | Self::LeveretMemory | Self::LeveretStream
+        )
     }
 }
 

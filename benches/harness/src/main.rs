@@ -18,6 +18,7 @@ mod report;
 mod run;
 mod scenario;
 mod session;
+mod stream;
 mod table;
 mod target;
 

@@ -33,6 +33,7 @@ impl Track {
         let node = Node::builder()
             // shove's autoscaler reads queue depths from the management API.
             .plugin(Plugin::Management)
+            .plugin(Plugin::Stream)
             .config("collect_statistics_interval = 1000")
             // Spring needs a channel for each consumer.
             .config("channel_max = 20000")
@@ -68,6 +69,8 @@ impl Track {
         let job = Job {
             url: if proxied { proxy.url() } else { self.node.url() },
             management_url: self.node.management_url(),
+            stream_port: (scenario.queue == Queue::Stream)
+                .then(|| self.node.stream_address().port()),
             queue: queues[0].clone(),
             queues,
             output_queue: scenario.output_queue(),
@@ -122,7 +125,7 @@ impl Track {
         let count = match scenario.queue {
             Queue::Deep(factor) => scenario.backlog.count * factor,
             Queue::Many(queues) => scenario.backlog.count / queues,
-            Queue::InMemory => 0,
+            Queue::InMemory | Queue::Stream => 0,
             Queue::Classic | Queue::Quorum => {
                 self.clear(scenario).await?;
                 scenario.backlog.count
@@ -134,7 +137,11 @@ impl Track {
         feeder.declare(&job.parking_queue, Queue::Quorum).await?;
         let payload = |reply_to| Payload::new(scenario.shape, scenario.feature, reply_to);
         let backlog = Tasks { count, ..scenario.backlog };
-        feeder.fill(&job.queues, scenario.queue, backlog, &payload(&job.output_queue)?).await?;
+        if scenario.queue == Queue::Stream {
+            crate::stream::fill(scenario, job).await?;
+        } else {
+            feeder.fill(&job.queues, scenario.queue, backlog, &payload(&job.output_queue)?).await?;
+        }
         let warmup =
             Tasks { count: job.warmup_messages, cost: Duration::ZERO, spread: Spread::Even };
         feeder.fill(&[WARMUP_QUEUE.into()], Queue::Classic, warmup, &payload("nowhere")?).await?;

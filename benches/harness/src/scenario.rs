@@ -51,6 +51,8 @@ pub(crate) enum Queue {
     Deep(u64),
     /// This many classic queues, which share the backlog evenly. They too are topped up.
     Many(u64),
+    /// A stream, which is filled once and read from its beginning in each run.
+    Stream,
     /// The contender brings its own broker.
     InMemory,
 }

@@ -33,10 +33,11 @@ fn has(lines: &[Value], scenario: &str, contender: &str, metric: &str) -> bool {
 #[test]
 #[ignore = "needs RabbitMQ; run cargo xtask ci"]
 fn every_scenario_runs() {
-    let lines = bench("--charts --contenders leveret,lapin,amqprs");
+    let lines = bench("--charts --contenders leveret,lapin,amqprs,stream");
     assert!(has(&lines, "drain", "lapin-batch", "rate"));
     assert!(has(&lines, "drain-quorum", "leveret-amqprs", "cpu_us"));
     assert!(has(&lines, "memory", "leveret-memory", "rate"));
+    assert!(has(&lines, "stream", "stream-loop", "rate"));
     assert!(has(&lines, "transacted", "leveret-amqprs", "rate"));
     assert!(has(&lines, "skew", "leveret-lapin", "wait_p99_ms"));
     assert!(has(&lines, "settle", "leveret-lapin", "settle_s"));
@@ -55,7 +56,8 @@ fn every_path_runs() {
 #[test]
 #[ignore = "needs RabbitMQ, Java and Maven; run cargo xtask ci"]
 fn the_spring_peer_runs() {
-    let lines = bench("--exact drain knee skew transacted reply paths-json --contenders spring");
+    let lines =
+        bench("--exact drain knee skew transacted reply stream paths-json --contenders spring");
     assert!(has(&lines, "drain", "spring-default", "rate"));
     assert!(has(&lines, "transacted", "spring-tuned", "rate"));
     assert!(has(&lines, "knee", "spring-eager", "rate"));

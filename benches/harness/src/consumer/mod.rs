@@ -25,6 +25,8 @@ pub(crate) fn run(contender: Contender, job: Job) -> Result<()> {
             }
             Contender::LeveretAmqprs => container::on_rabbitmq(&job, Client::Amqprs).await,
             Contender::LeveretMemory => container::in_memory(&job).await,
+            Contender::LeveretStream => crate::stream::container(&job).await,
+            Contender::StreamLoop => crate::stream::by_hand(&job).await,
             Contender::LapinBatch => by_hand::lapin(&job, 64).await,
             Contender::LapinEach => by_hand::lapin(&job, 1).await,
             Contender::AmqprsBatch => by_hand::amqprs(&job, 64).await,

@@ -7,6 +7,7 @@ mod entries;
 mod features;
 mod paths;
 mod scaling;
+mod stream;
 mod transport;
 
 use std::time::Duration;
@@ -24,6 +25,7 @@ pub(crate) fn scenarios() -> Vec<Scenario> {
         transport::drain_deep(),
         transport::memory(),
         transport::far(),
+        stream::stream(),
         features::batch(),
         features::transacted(),
         features::direct(),

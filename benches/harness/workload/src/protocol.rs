@@ -11,6 +11,8 @@ pub struct Job {
     pub url: String,
     /// The broker's HTTP API, which shove's autoscaler polls.
     pub management_url: String,
+    /// The port of the stream protocol, if the queue is a stream.
+    pub stream_port: Option<u16>,
     /// The queue to consume, which exists.
     pub queue: String,
     /// That queue and any others to consume with it.
