@@ -12,7 +12,7 @@ pub(crate) struct Source {
     /// A TOML or YAML file with the connection and the listeners
     #[arg(short, long, global = true, value_name = "FILE", env = "LEVERET_CONFIG")]
     config: Option<PathBuf>,
-    /// The broker. The variable keeps the password off the command line [default: amqp://localhost]
+    /// The broker. The variable keeps the password off the command line [default: localhost]
     #[arg(long, global = true, env = "AMQP_URL", hide_env_values = true)]
     url: Option<String>,
     /// The AMQP client [default: lapin]

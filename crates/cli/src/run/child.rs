@@ -6,9 +6,10 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use leveret::{Failure, Message};
+use leveret::{Cancellation, Failure, Message, Outcome};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
+use tokio::time::timeout;
 
 use super::environment;
 use crate::terminal::{self, Terminal};
@@ -19,7 +20,7 @@ const PARK: i32 = 65;
 const TAIL: usize = 2048;
 /// Longer lines are passed on in pieces.
 const LINE: u64 = 16 * 1024;
-/// How long output is awaited from a process that has left the command's group.
+/// How long to wait for what should follow a command's end at once.
 const LINGER: Duration = Duration::from_secs(1);
 
 pub(super) struct Program {
@@ -44,7 +45,11 @@ impl Program {
     }
 
     /// Dropping the future kills the command and all that it started.
-    pub(super) async fn run(&self, message: &Message) -> Result<(), Failure> {
+    pub(super) async fn run(
+        &self,
+        message: &Message,
+        stop: &Cancellation,
+    ) -> Result<Outcome, Failure> {
         let mut child = self.spawn(message)?;
         let group = Group(child.id());
         let (input, output, errors) =
@@ -74,12 +79,17 @@ impl Program {
                 status = child.wait() => {
                     // What it left running would keep the pipes open.
                     drop(group);
-                    tokio::time::timeout(LINGER, relay).await.ok();
+                    timeout(LINGER, relay).await.ok();
                     status?
                 }
             }
         };
-        verdict(status, &tail)
+        // A supervisor may signal every process at once, and Ctrl-C can catch one being born. The
+        // message is not to blame for that, though we may hear of the stop a moment later.
+        if was_told_to_stop(status) && timeout(LINGER, stop.cancelled()).await.is_ok() {
+            return Ok(Outcome::Requeue);
+        }
+        verdict(status, &tail).map(|()| Outcome::Ack)
     }
 
     fn spawn(&self, message: &Message) -> Result<Child, Failure> {
@@ -127,6 +137,15 @@ impl Program {
             line.clear();
         }
     }
+}
+
+/// Whether SIGINT or SIGTERM ended it, directly or as a shell reports that.
+fn was_told_to_stop(status: ExitStatus) -> bool {
+    #[cfg(unix)]
+    if let Some(signal) = std::os::unix::process::ExitStatusExt::signal(&status) {
+        return matches!(signal, 2 | 15);
+    }
+    matches!(status.code(), Some(130 | 143))
 }
 
 fn verdict(status: ExitStatus, errors: &[u8]) -> Result<(), Failure> {

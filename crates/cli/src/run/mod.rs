@@ -15,7 +15,7 @@ use anyhow::{Context, Result, ensure};
 use child::Program;
 use clap::Args;
 use futures_util::future::select_all;
-use leveret::{Config, Container, Error, Message, Registration, Registry, Settings};
+use leveret::{Cancellation, Config, Container, Error, Message, Registration, Registry, Settings};
 
 use crate::INTERRUPTED;
 use crate::source::Source;
@@ -61,9 +61,9 @@ impl Run {
             registry.add(Registration::new(name, move || {
                 let program = program.clone();
                 Container::builder(&broker).settings(settings.clone()).start(
-                    move |message: Message| {
+                    move |message: Message, stop: Cancellation| {
                         let program = program.clone();
-                        async move { program.run(&message).await }
+                        async move { program.run(&message, &stop).await }
                     },
                 )
             }))?;

@@ -140,6 +140,17 @@ fn a_command_that_will_not_end_is_killed_with_its_children() {
 
 #[test]
 #[ignore = "needs RabbitMQ; run cargo xtask ci"]
+fn a_command_that_the_stop_signal_reached_too_is_no_failure() {
+    let site = Site::new();
+    site.publish([site.message("")]);
+    let script = "kill $PPID; until grep -q stopping log; do sleep 0.05; done; kill $$";
+    assert_eq!(site.run("-q QUEUE --set retry.attempts=1", script).status(), Some(0));
+    site.wait_ready(&site.queue, 1);
+    assert_eq!(site.ready(&site.parking), Some(0));
+}
+
+#[test]
+#[ignore = "needs RabbitMQ; run cargo xtask ci"]
 fn serves_health_and_metrics() {
     let site = Site::new();
     let flags = "-q QUEUE.late --set recovery.missing_queue=tolerate --set on_failure=reject";

@@ -44,7 +44,7 @@ pub(super) trait Setting {
 fn entries(tree: &Tree) -> Result<impl Iterator<Item = (&String, &Tree)>, Problem> {
     match tree {
         Tree::Object(_) | Tree::Null => Ok(tree.as_object().into_iter().flat_map(Map::iter)),
-        _ => Err(Problem::new("it is a section; put keys under it")),
+        _ => Err(Problem::new("it must be a section, with keys under it")),
     }
 }
 

@@ -161,7 +161,7 @@ fn an_error_names_the_key_and_the_remedy() {
             "`defaults.idle_after`: it is \"30\"; give a time with its unit",
         ),
         ("prefetch = 2.5", "`listeners.a.prefetch`: it is \"2.5\"; give auto, or a whole number"),
-        ("retry = 3", "`listeners.a.retry`: it is a section"),
+        ("retry = 3", "`listeners.a.retry`: it must be a section"),
         ("retry.attempts = 0", "`listeners.a.retry.attempts`: it counts the first"),
         ("[listeners.b]", "`listeners.b.queues`: it is missing"),
         ("prefetch = auto", "line 3"),
