@@ -7,7 +7,7 @@ use std::{io, panic};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use leveret::{Broker, Client, Container, Event, Failure, Message, Retry};
+use leveret::{Broker, BrokerBuilder, Client, Container, Event, Failure, Message, Retry};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::sleep;
@@ -84,7 +84,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 
 async fn serve(options: &Options) -> Result<()> {
     let (first, others) = options.urls.split_first().context("no URL")?;
-    let broker = others.iter().fold(Broker::builder(first), |broker, url| broker.failover(url));
+    let broker = others.iter().fold(Broker::builder(first), BrokerBuilder::failover);
     let broker = match (options.sabotage, options.amqprs) {
         (true, _) => broker.custom_backend(Sabotage(leveret_lapin::Lapin::new())),
         (false, true) => broker.backend(Client::Amqprs),
