@@ -27,13 +27,14 @@ impl Tls {
     /// The authorities in `ca_file` are trusted *instead of* the system's. `identity` is this
     /// client's certificate chain and its private key.
     pub fn load(ca_file: Option<PathBuf>, identity: Option<(PathBuf, PathBuf)>) -> Result<Self> {
-        let mut tls = Self::default();
-        (tls.ca_file, tls.identity) = (ca_file, identity);
-        #[cfg(feature = "tls")]
-        let loaded = tls.config().map(|_| tls);
-        #[cfg(not(feature = "tls"))]
-        let loaded = Err((tls, NOT_BUILT_IN).1);
-        loaded.map_err(|problem| Error::setting("tls", problem))
+        let tls = Self {
+            ca_file,
+            identity,
+            #[cfg(feature = "tls")]
+            config: Arc::default(),
+        };
+        tls.config().map_err(|problem| Error::setting("tls", problem))?;
+        Ok(tls)
     }
 
     /// The file of the authorities to trust, for a client that must read it itself.
@@ -44,6 +45,11 @@ impl Tls {
     /// The files of the certificate chain and the key, for a client that must read them itself.
     pub fn identity(&self) -> Option<(&Path, &Path)> {
         self.identity.as_ref().map(|(chain, key)| (&**chain, &**key))
+    }
+
+    #[cfg(not(feature = "tls"))]
+    fn config(&self) -> Result<(), String> {
+        Err(NOT_BUILT_IN.into())
     }
 
     #[cfg(feature = "tls")]
