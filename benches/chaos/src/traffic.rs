@@ -85,15 +85,20 @@ pub(crate) fn numbered(queue: &str, number: usize) -> Publication {
 
 /// Leaves it to the workers to declare the parking queue, at first and after each deletion.
 async fn read_parked(broker: Broker, queue: &str, ledger: SharedLedger) {
+    let parking = format!("{queue}.parked");
     loop {
-        let parking = [format!("{queue}.parked")];
-        if let Ok(mut reader) = BlockingQueueConsumer::start(&broker, parking, 100).await {
-            while let Ok(next) = reader.next_message(Duration::from_secs(60)).await {
-                if let Some((message, ack)) = next
-                    && let Ok(number) = number(&message)
-                {
-                    ledger.lock().park(number, message.redelivered());
+        if let Ok(mut reader) = BlockingQueueConsumer::start(&broker, [&parking], 100).await {
+            while let Ok(next) = reader.next_message(Duration::from_secs(3)).await {
+                if let Some((message, ack)) = next {
+                    if let Ok(number) = number(&message) {
+                        ledger.lock().park(number, message.redelivered());
+                    }
                     ack.ack();
+                } else if let Ok(Some(info)) = broker.inspect_queue(&parking).await
+                    && info.consumers == 0
+                {
+                    // RabbitMQ 3.10 can accept and forget a subscription to a queue being created.
+                    break;
                 }
             }
         }
