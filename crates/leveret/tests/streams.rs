@@ -120,7 +120,7 @@ async fn a_failing_store_shows_in_the_health_and_in_the_stop() {
     assert_eq!(lab.after(5).await, None);
     assert!(format!("{:?}", container.health()).contains("the database is down"));
     is_down.store(false, Relaxed);
-    sleep(2 * SECOND).await;
+    sleep(7 * SECOND).await; // Between the first two timed stores.
     assert_eq!(lab.after(1).await, Some(4));
     is_down.store(true, Relaxed);
     let error = container.stop().await.unwrap_err().to_string();
