@@ -9,6 +9,7 @@ mod broker;
 mod consumer;
 mod container;
 mod copies;
+mod count;
 mod error;
 pub mod handler;
 mod message;

@@ -1,6 +1,8 @@
 //! The blocking queue between subscriptions and whoever handles their messages.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -11,6 +13,7 @@ use tokio::time::Instant;
 use super::Ack;
 use super::backlog::{Backlog, Place, Placed};
 use crate::Message;
+use crate::count::Counted;
 
 /// A message with the right to settle it. Dropping it hands the message back.
 pub(crate) struct Job {
@@ -52,6 +55,8 @@ pub(crate) struct Buffer {
     backlog: Mutex<Backlog<Job>>,
     lanes: Mutex<Vec<Arc<str>>>,
     arrival: Notify,
+    /// How many wait for an arrival.
+    takers: AtomicUsize,
     pub(super) key: Option<KeyFn>,
 }
 
@@ -91,7 +96,7 @@ impl Buffer {
         drop(backlog);
         // One taker for each, all at once: were each to wake the next, tokio would keep that one
         // on the waker's thread, behind a handler that may be computing.
-        (0..added).for_each(|_| self.arrival.notify_one());
+        (0..added.min(self.takers.load(SeqCst))).for_each(|_| self.arrival.notify_one());
     }
 
     pub(crate) fn try_take(&self) -> Option<Job> {
@@ -111,6 +116,7 @@ impl Buffer {
     /// Waits until there may be a job. Whoever makes `leave` true and then wakes everyone is
     /// sure to end the wait. Cancel safe.
     pub(crate) async fn wait(&self, leave: impl Fn() -> bool) {
+        let _taker = Counted::new(&self.takers);
         let mut arrival = std::pin::pin!(self.arrival.notified());
         Notified::enable(arrival.as_mut());
         if !leave() && self.backlog.lock().ready() == 0 {

@@ -58,19 +58,32 @@ impl Call {
         self.remove().ok_or_else(|| Failure::permanent(missing()))
     }
 
+    /// All that is needed of the call once its arguments are extracted.
+    pub(super) fn gaps(self) -> Gaps {
+        Gaps { count: self.messages().len(), skipped: self.skipped }
+    }
+}
+
+/// The items of an attempt that its handler does not get, and how many there are in all.
+pub(super) struct Gaps {
+    count: usize,
+    skipped: Vec<(usize, Failure)>,
+}
+
+impl Gaps {
     /// Puts the skipped items' failures in their places among the handler's verdicts.
-    pub(super) fn complete(self, outcome: Outcome) -> Outcome {
+    #[inline]
+    pub(super) fn fill(self, outcome: Outcome) -> Outcome {
         if self.skipped.is_empty() && !matches!(outcome, Outcome::Each(_)) {
             return outcome;
         }
-        let count = self.messages().len();
-        let mut verdicts = outcome.for_each_of(count - self.skipped.len());
+        let mut verdicts = outcome.for_each_of(self.count - self.skipped.len());
         let mut skipped = self.skipped.into_iter().peekable();
         let verdict = |at| match skipped.next_if(|(position, _)| *position == at) {
             Some((_, failure)) => Some(Outcome::Failed(failure)),
             None => verdicts.next(),
         };
-        Outcome::Each((0..count).map_while(verdict).collect())
+        Outcome::Each((0..self.count).map_while(verdict).collect())
     }
 }
 

@@ -1,8 +1,10 @@
 //! Code around the handler.
 
+use std::any::Any;
 use std::fmt;
+use std::future::ready;
 use std::marker::PhantomData;
-use std::panic::AssertUnwindSafe;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
@@ -45,17 +47,16 @@ pub struct Next<'a> {
     handler: &'a dyn Erased,
 }
 
-impl Next<'_> {
+impl<'a> Next<'a> {
     /// Goes on with `call`. A panic further in becomes a failure.
-    pub async fn run(self, call: Call) -> Outcome {
-        let inner = AssertUnwindSafe(async move {
-            match self.layers.split_first() {
-                Some((layer, layers)) => layer.call(call, Self { layers, ..self }).await,
-                None => self.handler.call(call).await,
-            }
-        });
-        let caught = inner.catch_unwind().await;
-        caught.unwrap_or_else(|payload| Outcome::Failed(Failure::from_panic(&*payload)))
+    pub fn run(self, call: Call) -> impl Future<Output = Outcome> + Send + 'a {
+        let failed = |payload: Box<dyn Any + Send>| Outcome::Failed(Failure::from_panic(&*payload));
+        let inner = catch_unwind(AssertUnwindSafe(|| match self.layers.split_first() {
+            Some((layer, layers)) => layer.call(call, Self { layers, ..self }),
+            None => self.handler.call(call),
+        }));
+        let inner = inner.unwrap_or_else(|payload| Box::pin(ready(failed(payload))));
+        AssertUnwindSafe(inner).catch_unwind().map(move |caught| caught.unwrap_or_else(failed))
     }
 }
 

@@ -11,6 +11,7 @@ mod output;
 mod tower;
 mod transaction;
 
+use std::future::ready;
 use std::sync::Arc;
 
 pub use batch::Batch;
@@ -19,6 +20,7 @@ pub(crate) use call::Messages;
 pub use cancellation::Cancellation;
 pub(crate) use extract::States;
 pub use extract::{Extract, Json, Needs, State};
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 pub(crate) use middleware::Stack;
 pub use middleware::{Middleware, Next};
@@ -69,19 +71,17 @@ macro_rules! handler {
         impl<F, Fut, $($Arg),*> Handler<($($Arg,)*)> for F
         where
             F: Fn($($Arg),*) -> Fut + Send + Sync + 'static,
-            Fut: Future<Output: IntoOutcome> + Send,
-            $($Arg: Extract + Send,)*
+            Fut: Future<Output: IntoOutcome> + Send + 'static,
+            $($Arg: Extract,)*
         {
             #[allow(unused_mut, unused_variables)]
             fn call(&self, mut call: Call) -> BoxFuture<'_, Outcome> {
-                Box::pin(async move {
-                    $(let $arg = match $Arg::extract(&mut call) {
-                        Ok(argument) => argument,
-                        Err(failure) => return call.complete(Outcome::Failed(failure)),
-                    };)*
-                    let outcome = self($($arg),*).await.into_outcome();
-                    call.complete(outcome)
-                })
+                $(let $arg = match $Arg::extract(&mut call) {
+                    Ok(argument) => argument,
+                    Err(failure) => return Box::pin(ready(call.gaps().fill(Outcome::Failed(failure)))),
+                };)*
+                let gaps = call.gaps();
+                Box::pin(self($($arg),*).map(|output| gaps.fill(output.into_outcome())))
             }
 
             fn declare(_needs: &mut Needs) {
@@ -101,7 +101,7 @@ macro_rules! handler {
                 Box::pin(on_blocking_thread(move || {
                     let mut run = || Ok::<R, Failure>(function($($Arg::extract(&mut call)?),*));
                     let outcome = run().into_outcome();
-                    call.complete(outcome)
+                    call.gaps().fill(outcome)
                 }))
             }
 

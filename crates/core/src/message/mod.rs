@@ -17,11 +17,16 @@ use crate::copies;
 /// asked for.
 #[derive(Clone)]
 pub struct Message {
+    content: Arc<Content>,
+    pub(crate) attempt: u32,
+}
+
+/// Behind one pointer, since a message is moved and cloned several times on its way.
+struct Content {
     delivery: Arc<dyn Delivery>,
     /// What the broker sent, once the message has been edited.
     received: Option<Arc<dyn Delivery>>,
     queue: Arc<str>,
-    pub(crate) attempt: u32,
 }
 
 impl Message {
@@ -32,27 +37,27 @@ impl Message {
             delivery = Arc::new(View { whole: delivery, body, route });
             attempt += past.attempts;
         }
-        Self { delivery, received: None, queue, attempt }
+        Self { content: Arc::new(Content { delivery, received: None, queue }), attempt }
     }
 
     /// The body.
     pub fn body(&self) -> &[u8] {
-        self.delivery.body()
+        self.content.delivery.body()
     }
 
     /// The queue that it came from.
     pub fn queue(&self) -> &str {
-        &self.queue
+        &self.content.queue
     }
 
     /// The exchange that it was first published to, also after a delayed retry or a replay.
     pub fn exchange(&self) -> &str {
-        self.delivery.exchange()
+        self.content.delivery.exchange()
     }
 
     /// The routing key that it was first published with.
     pub fn routing_key(&self) -> &str {
-        self.delivery.routing_key()
+        self.content.delivery.routing_key()
     }
 
     /// Which attempt this is, from 1.
@@ -62,22 +67,22 @@ impl Message {
 
     /// Whether the broker may have delivered it before, to this consumer or another.
     pub fn redelivered(&self) -> bool {
-        self.delivery.redelivered()
+        self.content.delivery.redelivered()
     }
 
     /// The standard properties.
     pub fn properties(&self) -> Properties {
-        self.delivery.properties()
+        self.content.delivery.properties()
     }
 
     /// One header.
     pub fn header(&self, name: &str) -> Option<Value> {
-        self.delivery.header(name)
+        self.content.delivery.header(name)
     }
 
     /// All headers.
     pub fn headers(&self) -> Table {
-        self.delivery.headers()
+        self.content.delivery.headers()
     }
 
     /// An exact copy, addressed as the original was.
@@ -93,27 +98,37 @@ impl Message {
     pub fn edit(self, change: impl FnOnce(&mut Publication)) -> Self {
         let (mut content, redelivered) = (self.to_publication(), self.redelivered());
         change(&mut content);
-        let received = self.received.or(Some(self.delivery));
-        Self { delivery: Arc::new(Owned { content, redelivered }), received, ..self }
+        self.with(Arc::new(Owned { content, redelivered }), Some(self.received().clone()))
     }
 
     /// A message of its own with a part of this body, for a
     /// [splitter](crate::transform::Splitter). `None` if the part is out of bounds.
     pub fn slice(&self, part: Range<usize>) -> Option<Self> {
         self.body().get(part.clone())?;
-        let delivery = Arc::new(View { whole: self.delivery.clone(), body: part, route: None });
-        Some(Self { delivery, received: None, ..self.clone() })
+        let whole = self.content.delivery.clone();
+        Some(self.with(Arc::new(View { whole, body: part, route: None }), None))
     }
 
     /// The message before any edit.
     pub(crate) fn as_received(&self) -> Self {
-        let delivery = self.received.as_ref().unwrap_or(&self.delivery).clone();
-        Self { delivery, received: None, ..self.clone() }
+        self.with(self.received().clone(), None)
     }
 
-    /// Makes the message stand by itself, as an item of a batch must.
+    /// The message standing by itself, as an item of a batch must.
     pub(crate) fn detached(self) -> Self {
-        Self { received: None, ..self }
+        match self.content.received {
+            Some(_) => self.with(self.content.delivery.clone(), None),
+            None => self,
+        }
+    }
+
+    fn received(&self) -> &Arc<dyn Delivery> {
+        self.content.received.as_ref().unwrap_or(&self.content.delivery)
+    }
+
+    fn with(&self, delivery: Arc<dyn Delivery>, received: Option<Arc<dyn Delivery>>) -> Self {
+        let content = Content { delivery, received, queue: self.content.queue.clone() };
+        Self { content: Arc::new(content), attempt: self.attempt }
     }
 
     /// How often a quorum queue has had it back.
@@ -124,16 +139,16 @@ impl Message {
     /// Moves on to the next attempt in place.
     pub(crate) fn retry(&mut self) {
         self.attempt += 1;
-        self.received.as_ref().unwrap_or(&self.delivery).note_retry();
+        self.received().note_retry();
     }
 
     pub(crate) fn defect(&self) -> Option<&str> {
-        self.delivery.defect()
+        self.content.delivery.defect()
     }
 
     /// The same for each delivery of a message to one program, and rarely for two messages.
     pub(crate) fn fingerprint(&self) -> u64 {
-        let (received, mut hasher) = (self.as_received(), DefaultHasher::new());
+        let (received, mut hasher) = (self.received(), DefaultHasher::new());
         (self.queue(), received.properties().message_id, received.body()).hash(&mut hasher);
         hasher.finish()
     }

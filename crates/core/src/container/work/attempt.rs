@@ -24,13 +24,14 @@ const LONG: Duration = Duration::from_secs(1);
 
 impl Crew {
     /// Works through `line`, holding the slot and the messages' keys for as long as they need
-    /// them. `run` is scratch space, for the messages of one attempt.
+    /// them. `run` is scratch space, for the messages of one attempt. If the last thing done was
+    /// an attempt, it says when that ended.
     pub(super) async fn process(
         self: &Arc<Self>,
         line: &mut VecDeque<Job>,
         run: &mut Vec<Job>,
         taken: Instant,
-    ) {
+    ) -> Option<Instant> {
         let mut taken = Some(taken);
         while !line.is_empty() {
             let mut retries = Retries::new();
@@ -39,7 +40,10 @@ impl Crew {
             let attempted = run.is_empty()
                 || match self.engine.gate.try_enter(run) {
                     Some(_inside) if self.may_start(run) => {
-                        self.attempt(run, watch, &mut retries).await;
+                        taken = self
+                            .attempt(run, watch, &mut retries)
+                            .await
+                            .filter(|_| retries.is_empty());
                         true
                     }
                     Some(_) => false,
@@ -50,8 +54,9 @@ impl Crew {
             } else if retries.is_empty() || Box::pin(self.await_retries(retries, run, line)).await {
                 continue;
             }
-            return self.put_back(run.drain(..).chain(line.drain(..)));
+            self.put_back(run.drain(..).chain(line.drain(..)));
         }
+        taken
     }
 
     /// Moves the messages for one attempt from `line` to `run`. It ends early at one that cannot
@@ -165,12 +170,13 @@ impl Crew {
     }
 
     /// Makes one attempt at all of `run`, which it empties. Those that need another go to `retries`.
+    /// Says when the handler ended, unless there was more to wait for after that.
     pub(super) async fn attempt(
         self: &Arc<Self>,
         run: &mut Vec<Job>,
-        watch: Stopwatch,
+        mut watch: Stopwatch,
         retries: &mut Retries,
-    ) {
+    ) -> Option<Instant> {
         let engine = &*self.engine;
         let messages = match &run[..] {
             [job] => Messages::One(job.message.clone()),
@@ -198,7 +204,8 @@ impl Crew {
         }
         let span = telemetry::span(call.messages());
         let outcome = {
-            let mut handling = pin!(engine.stack.top().run(call).instrument(span.clone()));
+            let handling = span.in_scope(|| engine.stack.top().run(call));
+            let mut handling = pin!(handling.instrument(span.clone()));
             // A handler that is done at once needs no timer.
             match poll_fn(|cx| Poll::Ready(handling.as_mut().poll(cx))).await {
                 Poll::Ready(outcome) => outcome,
@@ -209,10 +216,15 @@ impl Crew {
         #[cfg(feature = "opentelemetry")]
         let (outcome, output) = telemetry::propagation::pass_on_all(&span, outcome, output);
         let unsent = match returned {
-            None => match run.get(1).and_then(|job| job.ack.channel()) {
-                Some(via) => via.together(|| self.conclude(run, outcome, output, watch, retries)),
-                None => self.conclude(run, outcome, output, watch, retries),
-            },
+            None => {
+                watch.ended = Some(Instant::now());
+                let batch_origin = run.get(1).and_then(|job| job.ack.channel());
+                let conclude = || self.conclude(run, outcome, output, watch, retries);
+                match batch_origin {
+                    Some(origin) => origin.together(conclude),
+                    None => conclude(),
+                }
+            }
             Some(returned) => {
                 Box::pin(self.conclude_manual(run, outcome, output, watch, returned, retries)).await
             }
@@ -222,9 +234,11 @@ impl Crew {
             // What an ordered handler publishes stays in order. Replies need not.
             Some(unsent) if engine.needs.outbox && engine.is_ordered() => {
                 Box::pin(self.send(unsent, retries)).await;
+                return None;
             }
             Some(unsent) => self.send_aside(unsent),
         }
+        watch.ended
     }
 
     /// Holds a handler to its timeout, and charges it an attempt if the broker's comes first.

@@ -23,16 +23,17 @@ const MAX_REASON: usize = 4096;
 /// Messages that need another attempt, each with the time to wait.
 pub(super) type Retries = Vec<(Job, Duration)>;
 
-/// When an attempt took its slot, and when its handler began.
+/// When an attempt took its slot, and when its handler began and ended.
 #[derive(Clone, Copy)]
 pub(super) struct Stopwatch {
     taken: Instant,
     pub(super) began: Instant,
+    pub(super) ended: Option<Instant>,
 }
 
 impl Stopwatch {
     pub(super) fn new(taken: Instant) -> Self {
-        Self { taken, began: taken }
+        Self { taken, began: taken, ended: None }
     }
 }
 
@@ -242,7 +243,7 @@ impl Crew {
 
     /// Tells the scaler, the prefetch and the breaker, and gives the handler's time.
     fn record(&self, run: &[Job], outcome: &Outcome, watch: Stopwatch) -> Duration {
-        let now = Instant::now();
+        let now = watch.ended.unwrap_or_else(Instant::now);
         let time = now - watch.began;
         let failure = outcome.failure().map(Failure::kind);
         let mut tally = self.tally.lock();

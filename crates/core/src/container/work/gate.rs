@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
-use super::count::Counted;
 use crate::consumer::Job;
+use crate::count::Counted;
 use crate::policy::breaker::{Breaker, Probe};
 use crate::settings::Settings;
 

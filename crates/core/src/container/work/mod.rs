@@ -4,7 +4,6 @@
 mod attempt;
 mod conclude;
 mod copy;
-mod count;
 mod gate;
 mod memory;
 mod prepare;
@@ -17,7 +16,6 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
-use count::Counted;
 pub(super) use gate::Gate;
 pub(super) use memory::Memory;
 use parking_lot::Mutex;
@@ -30,6 +28,7 @@ use tokio_util::task::TaskTracker;
 use super::engine::{Engine, Report};
 use crate::Batching;
 use crate::consumer::{Buffer, Job};
+use crate::count::Counted;
 
 /// A worker that never has to wait lets other tasks run after this long, or this many messages.
 const TURN: (Duration, u32) = (Duration::from_micros(200), 256);
@@ -213,18 +212,22 @@ impl Crew {
     /// One slot. It takes a message only when it can start it, so overload waits in the broker.
     async fn work(self: Arc<Self>) {
         let leave = |workers: usize| (workers > self.allowed()).then(|| workers - 1);
-        let (mut turn_began, mut taken) = (Instant::now(), 0);
+        let (mut turn_began, mut taken, mut ended) = (Instant::now(), 0, None);
         let (mut line, mut run, mut keys) = (VecDeque::new(), Vec::new(), Vec::new());
         while self.workers.fetch_update(SeqCst, SeqCst, leave).is_err() {
             match self.engine.settings.batch {
                 None => line.extend(self.next_job(&mut taken).await),
-                Some(batch) => Box::pin(self.gather(batch, &mut line, &mut taken)).await,
+                Some(batch) => {
+                    Box::pin(self.gather(batch, &mut line, &mut taken)).await;
+                    ended = None;
+                }
             }
             if line.is_empty() {
                 continue;
             }
             let _running = Counted::new(&self.running);
-            let began = Instant::now();
+            // Straight after another, a message begins where that one ended, which saves reading the clock.
+            let began = ended.filter(|_| taken > 0).unwrap_or_else(Instant::now);
             if taken == 0 {
                 turn_began = began;
             } else if taken >= TURN.1 || began - turn_began >= TURN.0 {
@@ -234,7 +237,7 @@ impl Crew {
             }
             taken += 1;
             keys.extend(line.iter().filter_map(|job| job.place.key));
-            self.process(&mut line, &mut run, began).await;
+            ended = self.process(&mut line, &mut run, began).await;
             keys.drain(..).for_each(|key| self.buffer.release(key));
         }
         self.buffer.wake_one();

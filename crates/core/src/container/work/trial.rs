@@ -85,7 +85,7 @@ impl Crew {
             run[0].progress.suspect = false;
             watch.began = Instant::now();
             tokio::select! {
-                () = self.attempt(run, *watch, retries) => {}
+                _ = self.attempt(run, *watch, retries) => {}
                 () = &mut make_way => {}
             }
         }

@@ -4,14 +4,14 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
 /// Adds to a count for as long as it lives.
-pub(super) struct Counted<'a>(&'a AtomicUsize, usize);
+pub(crate) struct Counted<'a>(&'a AtomicUsize, usize);
 
 impl<'a> Counted<'a> {
-    pub(super) fn new(count: &'a AtomicUsize) -> Self {
+    pub(crate) fn new(count: &'a AtomicUsize) -> Self {
         Self::many(count, 1)
     }
 
-    pub(super) fn many(count: &'a AtomicUsize, more: usize) -> Self {
+    pub(crate) fn many(count: &'a AtomicUsize, more: usize) -> Self {
         count.fetch_add(more, SeqCst);
         Self(count, more)
     }
