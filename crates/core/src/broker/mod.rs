@@ -1,6 +1,7 @@
 //! The way to a broker: pooled connections, declarations and a confirmed publisher.
 
 mod connections;
+mod gather;
 mod link;
 mod publisher;
 mod renewal;
@@ -17,6 +18,8 @@ use crate::amqp::{Declaration, Publication, Queue, QueueInfo, check_name};
 use crate::backend::{Backend, Endpoint, ErrorKind};
 use crate::{Error, Result};
 
+pub(crate) const CONFIRM_TIMEOUT: Duration = Duration::from_secs(30);
+
 /// A RabbitMQ broker or cluster, reached through one [`Backend`].
 ///
 /// It connects on first use and again after a loss. Clones share their connections. Publishing
@@ -29,6 +32,7 @@ struct Inner {
     dialer: Arc<Dialer>,
     consuming: Connections,
     publisher: Publisher,
+    gatherer: gather::Gatherer,
 }
 
 impl Broker {
@@ -63,6 +67,7 @@ impl Broker {
         Self(Arc::new(Inner {
             consuming: Connections::new(dialer.clone(), "consuming"),
             publisher: Publisher::new(Connections::new(dialer.clone(), "publishing")),
+            gatherer: gather::Gatherer::default(),
             dialer,
         }))
     }
@@ -77,7 +82,7 @@ impl Broker {
     /// Publishes messages in order, and waits for all their confirms at once, which is much
     /// faster than one by one. After an error any of them may have arrived.
     pub async fn publish_all(&self, messages: &[Publication]) -> Result<()> {
-        self.publish_within(messages, Duration::from_secs(30)).await
+        self.publish_within(messages, CONFIRM_TIMEOUT).await
     }
 
     pub(crate) async fn publish_within(

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::connections::Connections;
-use super::link::Link;
+use super::link::{Link, within};
 use crate::amqp::Publication;
 use crate::backend::ErrorKind;
 use crate::{Error, Result};
@@ -28,7 +28,8 @@ impl Publisher {
 
     pub(super) async fn publish(&self, batch: &[Publication], patience: Duration) -> Result<()> {
         let Some(Publication { exchange, routing_key, .. }) = batch.first() else { return Ok(()) };
-        let _turn = self.turns.acquire().await;
+        let turn = within(patience, async { Ok(self.turns.acquire().await) }).await;
+        let _turn = turn.map_err(|cause| Error::broker("get a channel to publish on", cause))?;
         let link = match self.take_idle() {
             Some(link) => link,
             None => self.connections.open().await?,

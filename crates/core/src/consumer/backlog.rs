@@ -43,6 +43,10 @@ impl<T: Placed> Backlog<T> {
         self.blocked
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = &T> {
+        self.lanes.iter().chain(self.keys.values()).flatten()
+    }
+
     pub(super) fn push(&mut self, item: T) {
         match item.place().key.map(|key| self.keys.entry(key)) {
             Some(Entry::Occupied(behind)) => {

@@ -27,7 +27,7 @@ pub(crate) struct Job {
 /// How far a container has got with a message.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Progress {
-    /// The handler time that its attempts have taken.
+    /// The time that its attempts have taken, with the waits between them.
     pub(crate) spent: Duration,
     /// It has been checked, post-processed and split.
     pub(crate) prepared: bool,
@@ -74,8 +74,12 @@ impl Buffer {
         })
     }
 
-    pub(crate) fn extend(&self, jobs: impl IntoIterator<Item = Job>) {
-        self.add(|backlog| jobs.into_iter().for_each(|job| backlog.push(job)));
+    /// Whoever hears of the jobs through `announce` cannot get others in ahead of them.
+    pub(super) fn extend(&self, jobs: impl IntoIterator<Item = Job>, announce: impl FnOnce()) {
+        self.add(|backlog| {
+            announce();
+            jobs.into_iter().for_each(|job| backlog.push(job));
+        });
     }
 
     /// Returns taken jobs to the head of the line, in their order.
@@ -144,6 +148,10 @@ impl Buffer {
         let removed = self.backlog.lock().remove(unwanted);
         self.wake_all();
         removed
+    }
+
+    pub(crate) fn holds(&self, wanted: impl Fn(&Job) -> bool) -> bool {
+        self.backlog.lock().iter().any(wanted)
     }
 
     /// How many jobs could be taken now, and how many wait for their key.

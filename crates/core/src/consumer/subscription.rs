@@ -76,7 +76,7 @@ async fn pump(
         if let Err(end) = poll_fn(|cx| source.poll_deliveries(cx, &mut deliveries)).await {
             return end;
         }
-        window.receive(deliveries.len(), deliveries.iter().map(|d| d.body().len()).sum());
+        let (count, bytes) = (deliveries.len(), deliveries.iter().map(|d| d.body().len()).sum());
         let arrived = Instant::now();
         // Built outside the buffer's lock, since the key comes from the user's code.
         jobs.extend(deliveries.drain(..).map(|delivery| {
@@ -85,7 +85,7 @@ async fn pump(
             let key = buffer.key.as_ref().map(|key| key(&message));
             Job { message, ack, place: Place { lane, key }, arrived, progress: Default::default() }
         }));
-        buffer.extend(jobs.drain(..));
+        buffer.extend(jobs.drain(..), || window.receive(count, bytes));
         tokio::task::coop::consume_budget().await;
     }
 }

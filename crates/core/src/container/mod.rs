@@ -165,6 +165,8 @@ impl Container {
     pub fn pause(&self) {
         self.0.engine.plan.send_modify(|plan| plan.paused = true);
         self.0.roster.halt();
+        // A resume from another thread may have come between the two, and must not be undone.
+        self.0.engine.plan.send_modify(|_| {});
     }
 
     /// Ends a pause.

@@ -96,7 +96,9 @@ impl Roster {
             let running = crew.running.load(Relaxed);
             load.running += running;
             // Nothing can wait in a fixed window that its handlers fill, however long the queue.
-            let is_full = crew.engine.settings.fixed_prefetch(load.limits.max) == Some(running);
+            let settings = &crew.engine.settings;
+            let is_full =
+                settings.fixed_prefetch(load.limits.max) == Some(running * settings.batch_size());
             load.waiting += crew.buffer.ready_and_blocked().0.max(is_full.into());
         }
     }

@@ -68,6 +68,13 @@ impl Topology {
         known.queues.clear();
     }
 
+    /// One that the container does not declare says nothing of those that it does.
+    pub(super) fn doubt_queue(&self, queue: &str) {
+        let mut known = self.known.lock();
+        known.queues.remove(queue);
+        known.declared &= self.declared(queue).is_none();
+    }
+
     /// Gets `queue` ready to be consumed. Unless `is_strict`, whatever differs from its
     /// declaration is used as it is.
     pub(super) async fn prepare(&self, queue: &Arc<str>, is_strict: bool) -> Result<()> {

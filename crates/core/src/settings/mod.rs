@@ -136,21 +136,24 @@ impl Settings {
         self.batch.map_or(1, |batch| batch.size.into())
     }
 
-    /// The prefetch, unless it is tuned. It always has room for a batch.
-    ///
-    /// An exclusive consumer cannot subscribe twice, a global limit belongs to no one
-    /// subscription, and a resize would hold an ack back from its commit, or move a consumer to
-    /// another shard. So for those, automatic means a modest margin over the handlers.
+    /// The prefetch, unless it is tuned. It always has room for a batch in each slot.
     pub(crate) fn fixed_prefetch(&self, max_concurrency: usize) -> Option<usize> {
-        let Consume { exclusive, global_prefetch, delay, .. } = self.consume;
-        let is_rigid = exclusive || global_prefetch || self.transacted || !delay.is_zero();
         let slots = if self.layout() == Layout::Pooled { max_concurrency } else { 1 };
+        let in_use = slots * self.batch_size();
         let count = match self.prefetch {
-            Prefetch::Fixed(count) => slots.max(count.into()),
-            Prefetch::Auto if is_rigid => slots * self.batch_size() + 64,
-            Prefetch::Auto => return None,
+            Prefetch::Fixed(count) => in_use.max(count.into()),
+            Prefetch::Auto if self.can_resize() => return None,
+            Prefetch::Auto => in_use + 64,
         };
         Some(count.max(self.least_prefetch()))
+    }
+
+    /// An exclusive consumer cannot subscribe twice, a global limit belongs to no one
+    /// subscription, and a resize would hold an ack back from its commit, or move a consumer to
+    /// another shard.
+    pub(crate) fn can_resize(&self) -> bool {
+        let Consume { exclusive, global_prefetch, delay, .. } = self.consume;
+        !(exclusive || global_prefetch || self.transacted) && delay.is_zero()
     }
 
     pub(crate) fn least_prefetch(&self) -> usize {

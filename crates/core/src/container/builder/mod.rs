@@ -136,7 +136,7 @@ impl ContainerBuilder {
         self
     }
 
-    /// The handler time that all attempts at one delivery may take together. The default of
+    /// How long all attempts at one delivery, and their waits, may take. The default of
     /// 25 minutes is inside the broker's ack timeout of 30: raise both for longer jobs.
     pub fn delivery_timeout(mut self, timeout: Duration) -> Self {
         self.settings.delivery_timeout = timeout;

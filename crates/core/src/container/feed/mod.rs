@@ -1,5 +1,6 @@
 //! The life of one consumer: get a channel, keep it subscribed, wind it down, or recover.
 
+mod resize;
 mod subscribe;
 mod tuner;
 
@@ -18,7 +19,6 @@ use super::health::Witness;
 use super::work::Crew;
 use super::{Event, HealthState};
 use crate::consumer::cancelled_by_broker;
-use crate::policy::prefetch::Resize;
 use crate::policy::recovery::{Faults, Scene, Verdict};
 use crate::{BlockingQueueConsumer, Error, Result};
 
@@ -38,6 +38,8 @@ pub(super) struct Feeder {
     gave_up: bool,
     /// Queues whose last subscription was refused.
     refused: Vec<Arc<str>>,
+    /// How many attempts had ended at the last subscription, and how many in a row saw no more.
+    in_vain: (u64, u32),
 }
 
 impl Feeder {
@@ -49,6 +51,7 @@ impl Feeder {
             faults: Faults::new(crew.engine.settings.recovery.clone()),
             gave_up: false,
             refused: Vec::new(),
+            in_vain: (0, 0),
             crew,
             only,
             end,
@@ -112,7 +115,11 @@ impl Feeder {
                 continue;
             }
             self.crew.resume();
+            if consumer.subscriptions().is_empty() && !self.await_use().await {
+                continue;
+            }
             let retry_at = self.reconcile(consumer, &plan).await?;
+            self.widen(consumer).await?;
             loop {
                 self.publish_windows(Some(consumer));
                 tokio::select! {
@@ -132,42 +139,27 @@ impl Feeder {
         }
     }
 
+    /// While one long job holds every slot, each new subscription only takes messages to return
+    /// them, and so toward their delivery limit. After a few of those, this waits for a slot. It
+    /// says whether the plan still stands.
+    async fn await_use(&mut self) -> bool {
+        let handled = self.crew.handled();
+        self.in_vain = (handled, if self.in_vain.0 == handled { self.in_vain.1 + 1 } else { 0 });
+        let mut plan = self.plan.clone();
+        tokio::select! {
+            biased;
+            () = self.crew.vacancy(), if self.in_vain.1 > 3 => true,
+            _ = plan.changed(), if self.in_vain.1 > 3 => false,
+            else => true,
+        }
+    }
+
     fn publish_windows(&self, consumer: Option<&BlockingQueueConsumer>) {
         let windows = || consumer.into_iter().flat_map(BlockingQueueConsumer::subscriptions);
         self.crew
             .prefetch
             .store(windows().map(|(_, s)| usize::from(s.prefetch.get())).sum(), Relaxed);
         *self.crew.subscribed.lock() = windows().map(|(queue, _)| queue.clone()).collect();
-    }
-
-    /// Resizes what needs it. Says whether the channel must be replaced for that.
-    async fn tune(&mut self, consumer: &mut BlockingQueueConsumer) -> Result<bool> {
-        let ordered = self.engine.is_ordered();
-        for (queue, change) in self.tuner.review(consumer) {
-            let (Resize::To(to) | Resize::Shed(to)) = change;
-            let shed = change == Resize::Shed(to);
-            if shed && ordered && self.may_leave(consumer).await {
-                // Only a close returns messages in order.
-                self.crew.halt();
-                self.crew.finished().await;
-                return Ok(true);
-            }
-            let mut plan = self.plan.clone();
-            let resized = consumer.resize(&queue, to, ordered, plan.changed()).await?;
-            let Some(from) = resized else { continue };
-            self.tuner.resized(&queue, to);
-            if shed && !ordered {
-                let mut waiting = 0;
-                self.crew.buffer.hand_back(|job| {
-                    let fresh = job.message.queue() == &*queue && job.message.attempt == 1;
-                    waiting += usize::from(fresh);
-                    fresh && waiting > to.get().into()
-                });
-            }
-            let (queue, from, to) = (queue.to_string(), from.get(), to.get());
-            self.engine.emit(Event::PrefetchChanged { queue, from, to });
-        }
-        Ok(false)
     }
 
     /// Waits out a pause, and says whether the channel should be closed for it. If leaving might
@@ -264,7 +256,10 @@ impl Feeder {
         let scene = Scene { starting: engine.is_starting(), partial, handled: self.crew.handled() };
         let verdict = self.faults.judge(Instant::now(), &fault, scene);
         self.gave_up = verdict == Verdict::GiveUp;
-        engine.topology.doubt();
+        match &fault {
+            Error::MissingQueue(queue) => engine.topology.doubt_queue(queue),
+            _ => engine.topology.doubt(),
+        }
         engine.emit(Event::ConsumerFailed { consumer, error: fault.clone(), fatal: self.gave_up });
         let (report, pause) = match verdict {
             Verdict::Retry(pause) => (Report::Failed(fault), Some(pause)),

@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::Feeder;
 use crate::backend::ErrorKind;
 use crate::container::engine::{Plan, Report};
+use crate::policy::retry::MAX_DELAY;
 use crate::{BlockingQueueConsumer, Error, Event, HealthState, Result, Severity, copies};
 
 impl Feeder {
@@ -21,10 +22,17 @@ impl Feeder {
         wanted.retain(|queue| !plan.suspended.contains(queue));
         let mut unwanted: Vec<_> = consumer.subscriptions().keys().cloned().collect();
         unwanted.retain(|queue| wanted.binary_search(queue).is_err());
+        // A standby consumer must not start on a queue while we still run its earlier messages.
+        if self.engine.is_ordered() && unwanted.iter().any(|queue| !plan.suspended.contains(queue))
+        {
+            self.crew.halt();
+            self.crew.idle().await;
+        }
         for queue in unwanted {
             consumer.cancel(&queue).await?;
             self.crew.buffer.hand_back(|job| job.message.queue() == &*queue);
         }
+        self.crew.resume();
         let (mut found, mut refused) = (Vec::new(), Vec::new());
         for queue in wanted.iter().filter(|queue| !consumer.subscriptions().contains_key(*queue)) {
             match self.prepare(queue).await {
@@ -39,7 +47,7 @@ impl Feeder {
         let mut retry_at = None;
         if let Some((_, fault)) = refused.first() {
             let pause = self.judge(fault.clone(), refused.len() < wanted.len());
-            retry_at = Some(Instant::now() + pause.ok_or_else(|| fault.clone())?);
+            retry_at = Some(Instant::now() + pause.ok_or_else(|| fault.clone())?.min(MAX_DELAY));
         }
         for (queue, fault) in refused {
             self.report_health(
@@ -51,11 +59,15 @@ impl Feeder {
                 self.engine.emit(Event::QueueMissing { queue });
             }
         }
+        // The first to be subscribed is served first, and that must not be the same each time.
+        let served = self.crew.handled() as usize % found.len().max(1);
+        found.rotate_left(served);
         for queue in found {
             self.subscribe(consumer, queue, wanted.len()).await?;
         }
         // A suspended queue is blocked by its copy, and no longer by an earlier fault.
-        for queue in consumer.subscriptions().keys().chain(&plan.suspended) {
+        let is_ours = |queue: &&Arc<str>| self.only.as_ref().is_none_or(|only| only == *queue);
+        for queue in consumer.subscriptions().keys().chain(plan.suspended.iter().filter(is_ours)) {
             self.report_health(Some(queue), Some(HealthState::Consuming), None);
         }
         if retry_at.is_none()

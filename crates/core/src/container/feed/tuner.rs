@@ -15,8 +15,11 @@ use crate::{BlockingQueueConsumer, Layout};
 
 /// Reviews come this often after a change, and ever less often while nothing changes.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(200));
-/// While the breaker is open, how far to look past failing messages for one that succeeds.
+/// How far to look past messages that fail while the breaker is open, or that wait for a key whose
+/// pace is unknown.
 const LOOK_PAST: usize = 100;
+/// How much work may wait for its key.
+const KEY_WAIT: Duration = Duration::from_secs(30);
 
 pub(super) struct Tuner {
     crew: Arc<Crew>,
@@ -56,8 +59,7 @@ impl Tuner {
     /// The prefetch for a new subscription, one of `queues`.
     pub(super) fn initial(&mut self, queue: &Arc<str>, queues: usize) -> NonZeroU16 {
         if let Some(count) = self.fixed() {
-            return NonZeroU16::new(count.try_into().unwrap_or(u16::MAX))
-                .unwrap_or(NonZeroU16::MIN);
+            return count;
         }
         let Lane { body, window, .. } = self.lanes.remove(queue).unwrap_or_default();
         self.lanes.insert(queue.clone(), Lane { body, window, ..Lane::default() });
@@ -134,9 +136,16 @@ impl Tuner {
         self.pause = PAUSES.0;
     }
 
-    fn fixed(&self) -> Option<usize> {
+    pub(super) fn fixed(&self) -> Option<NonZeroU16> {
         let engine = &self.crew.engine;
-        engine.settings.fixed_prefetch(engine.plan.borrow().concurrency.max)
+        let count = engine.settings.fixed_prefetch(engine.plan.borrow().concurrency.max)?;
+        NonZeroU16::new(count.try_into().unwrap_or(u16::MAX))
+    }
+
+    /// How long the last message in the buffer will wait, if they run one after another.
+    pub(super) fn longest_wait(&self) -> Duration {
+        let (ready, blocked) = self.crew.buffer.ready_and_blocked();
+        self.pace.unwrap_or_default().saturating_mul((ready + blocked) as u32)
     }
 
     /// What falls to each of `queues` busy queues.
@@ -150,7 +159,10 @@ impl Tuner {
             Layout::Direct => (1, range.max * plan.queues.len().max(1)),
         };
         let least = engine.settings.least_prefetch();
-        let aside = crew.aside.load(Relaxed) + crew.buffer.ready_and_blocked().1;
+        // Messages behind one key run one by one, so slow ones must not be fetched without end.
+        let keepable = |pace| (KEY_WAIT.div_duration_f64(pace) as usize).max(crew.slots());
+        let blocked = crew.buffer.ready_and_blocked().1.min(self.pace.map_or(LOOK_PAST, keepable));
+        let aside = crew.aside.load(Relaxed) + blocked;
         let aside = if engine.gate.breaker_is_open() { aside.min(LOOK_PAST) } else { aside };
         Demand {
             slots: (crew.slots() * engine.settings.batch_size()).div_ceil(queues).max(least),

@@ -254,10 +254,12 @@ impl Crew {
         if let Ok(outcome) = timeout(limit.min(LONG), handling.as_mut()).await {
             return outcome;
         }
+        let waited = job.arrived.elapsed().saturating_sub(job.progress.spent + LONG);
         let watch_channel = async {
             if let Some(origin) = origin.or_else(|| job.ack.channel()) {
                 let cause = origin.lost(job.arrived).await;
-                if cause.is_ack_timeout() {
+                // Not if the message spent most of that time waiting for a slot.
+                if cause.is_ack_timeout() && waited < job.arrived.elapsed() / 2 {
                     let reason = format!("the handler outlasted the broker's ack timeout: {cause}");
                     self.engine.memory.note(&job.message, job.message.attempt, Some(reason));
                 }

@@ -4,11 +4,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::Crew;
 use super::copy::Destination;
 use crate::amqp::Publication;
+use crate::broker::CONFIRM_TIMEOUT;
 use crate::consumer::Job;
 use crate::container::engine::Report;
 use crate::container::health::Witness;
@@ -133,26 +134,59 @@ impl Crew {
         None
     }
 
-    pub(super) async fn send(
+    pub(super) async fn send(self: &Arc<Self>, unsent: Unsent, retries: &mut Retries) {
+        let sent = self.publish(&unsent.output).await;
+        self.conclude_sent(unsent.jobs, &sent, retries);
+    }
+
+    pub(super) fn send_aside(self: &Arc<Self>, Unsent { jobs, output }: Unsent) {
+        self.set_aside(jobs.len(), |crew| async move {
+            let mut sent = crew.publish(&output).await;
+            // Later messages have run by now, so only the publish may be repeated.
+            if sent.is_err() && crew.engine.is_ordered() {
+                let mut attempts = 1..;
+                while let Err(failure) = &sent
+                    && let Next::Wait(wait) = retry::next(
+                        &crew.engine.settings.retry,
+                        attempts.next().unwrap_or(u32::MAX),
+                        failure,
+                        false,
+                    )
+                    && crew.wait(&jobs[0], sleep(wait)).await.is_some()
+                {
+                    sent = crew.publish(&output).await;
+                }
+                sent = sent.map_err(|failure| failure.with_kind(FailureKind::Permanent));
+            }
+            let mut retries = Retries::new();
+            crew.conclude_sent(jobs, &sent, &mut retries);
+            crew.retry_aside(retries);
+        });
+    }
+
+    async fn publish(&self, output: &[Publication]) -> Result<(), Failure> {
+        let broker = &self.engine.broker;
+        let sent = match output {
+            [reply] if !reply.mandatory => {
+                broker.publish_in_company(reply.clone(), CONFIRM_TIMEOUT).await
+            }
+            output => broker.publish_all(output).await,
+        };
+        sent.map_err(Failure::from)
+    }
+
+    fn conclude_sent(
         self: &Arc<Self>,
-        Unsent { jobs, output }: Unsent,
+        jobs: Vec<Job>,
+        sent: &Result<(), Failure>,
         retries: &mut Retries,
     ) {
-        let sent = self.engine.broker.publish_all(&output).await.map_err(Failure::from);
         for job in jobs {
-            match &sent {
+            match sent {
                 Ok(()) => job.ack.ack(),
                 Err(failure) => self.fail(job, failure.clone(), retries),
             }
         }
-    }
-
-    pub(super) fn send_aside(self: &Arc<Self>, unsent: Unsent) {
-        self.set_aside(unsent.jobs.len(), |crew| async move {
-            let mut retries = Retries::new();
-            crew.send(unsent, &mut retries).await;
-            crew.retry_aside(retries);
-        });
     }
 
     /// Lets the error handler, and then the policies, decide on a failure.
@@ -195,6 +229,7 @@ impl Crew {
         match (next, engine.parking_queue(job.message.queue())) {
             (Next::Wait(wait), _) => {
                 job.message.retry();
+                job.progress.spent += wait;
                 job.progress.admitted = false;
                 job.progress.alone |= failure.is_shared;
                 return Some((job, wait));

@@ -25,6 +25,8 @@ const PATIENCE: Duration = Duration::from_secs(24 * 3600);
 pub(super) enum Destination {
     Parking(String),
     Delay(Duration),
+    /// A delay for a message whose attempt has not been made.
+    Renewal(Duration),
 }
 
 impl Crew {
@@ -37,9 +39,11 @@ impl Crew {
                     let copy = copies::parked(&job.message, &name, &reason);
                     (copies::parking_queue(&name), copy, Event::Parked { queue, reason })
                 }
-                Destination::Delay(delay) => {
-                    let target = copies::delay_queue(&queue, delay);
-                    let copy = copies::delayed(&job.message, &target.name, &reason);
+                Destination::Delay(delay) | Destination::Renewal(delay) => {
+                    let (target, mut message) =
+                        (copies::delay_queue(&queue, delay), job.message.clone());
+                    message.attempt -= u32::from(matches!(to, Destination::Renewal(_)));
+                    let copy = copies::delayed(&message, &target.name, &reason);
                     (target, copy, Event::Delayed { queue, delay })
                 }
             };
@@ -131,12 +135,12 @@ impl Drop for Obstacle {
 
 /// Tries until `copy` is confirmed in `target`.
 async fn deliver(obstacle: &Obstacle, target: &Queue, copy: Publication) {
-    let (engine, copy) = (&obstacle.engine, [copy]);
+    let engine = &obstacle.engine;
     let mut pauses = Backoff::default().max(Duration::from_secs(2)).pauses();
     loop {
         let mut attempt = pin!(async {
             engine.topology.ensure(target).await?;
-            engine.broker.publish_within(&copy, PATIENCE).await
+            engine.broker.publish_in_company(copy.clone(), PATIENCE).await
         });
         let result = match timeout(PROMPT, &mut attempt).await {
             Ok(result) => result,

@@ -32,6 +32,8 @@ pub(in crate::container) struct Gate {
     inside: AtomicUsize,
     loners: AtomicUsize,
     solitude: tokio::sync::Mutex<()>,
+    /// When a suspect's marker last went unconfirmed, and the error.
+    pub(super) stalled_marker: Mutex<Option<(Instant, crate::Error)>>,
     /// Copies that should be confirmed in a moment.
     copying: AtomicUsize,
 }
@@ -50,6 +52,7 @@ impl Gate {
             inside: AtomicUsize::new(0),
             loners: AtomicUsize::new(0),
             solitude: tokio::sync::Mutex::default(),
+            stalled_marker: Mutex::default(),
             copying: AtomicUsize::new(0),
         }
     }

@@ -125,8 +125,17 @@ impl Crew {
 
     /// Waits until a slot is free.
     pub(super) async fn vacancy(&self) {
-        while self.running.load(SeqCst) >= self.slots() {
-            tokio::time::sleep(Duration::from_millis(100)).await;
+        self.running_below(|| self.slots()).await;
+    }
+
+    /// Waits until no handler runs.
+    pub(super) async fn idle(&self) {
+        self.running_below(|| 1).await;
+    }
+
+    async fn running_below(&self, count: impl Fn() -> usize) {
+        while self.running.load(SeqCst) >= count() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
         }
     }
 

@@ -19,6 +19,7 @@ use super::Crew;
 use super::conclude::{Retries, Stopwatch};
 use super::copy::Destination;
 use crate::amqp::Publication;
+use crate::backend::ErrorKind;
 use crate::consumer::Job;
 use crate::{Error, Failure, copies};
 
@@ -31,6 +32,8 @@ const RENEWAL_DELAY: Duration = Duration::from_secs(1);
 const LAST_CHANCE: i64 = 15;
 /// The longest that others make way for a suspect, and that it waits for them to.
 const SOLITUDE: Duration = Duration::from_secs(10);
+/// How long to do without markers after one was not confirmed.
+const MARKER_PAUSE: Duration = Duration::from_secs(60);
 
 impl Crew {
     /// Makes the attempt at the one suspect in `run`, or gives up on it. Says whether it did either.
@@ -51,12 +54,27 @@ impl Crew {
         let markers = copies::trial_queue(&run[0].message);
         let name = markers.name.clone();
         let marked = async {
+            // During an alarm, waiting for each marker would stop the consuming that ends it.
+            if let Some((_, error)) = engine
+                .gate
+                .stalled_marker
+                .lock()
+                .clone()
+                .filter(|(at, _)| at.elapsed() < MARKER_PAUSE)
+            {
+                return Err(error);
+            }
             let crashes = engine.broker.declare(markers).await?.map_or(0, |info| info.ready);
             if crashes < GUILTY_AFTER {
                 // More may have arrived. And a crash must not undo the last verdict.
                 self.renew_worn(&mut Vec::new()).await;
                 engine.gate.await_copies(SOLITUDE).await;
-                engine.broker.publish_within(&[Publication::to_queue(&name)], SOLITUDE).await?;
+                let marker = [Publication::to_queue(&name)];
+                engine.broker.publish_within(&marker, SOLITUDE).await.inspect_err(|error| {
+                    if error.kind() == Some(ErrorKind::TimedOut) {
+                        *engine.gate.stalled_marker.lock() = Some((Instant::now(), error.clone()));
+                    }
+                })?;
             }
             Ok::<_, Error>(crashes)
         };
@@ -101,6 +119,9 @@ impl Crew {
         let is_worn = |job: &Job| {
             job.message.returns() >= WORN && copies::can_delay(&job.message, RENEWAL_DELAY)
         };
+        if !run.iter().any(is_worn) && !self.buffer.holds(is_worn) {
+            return;
+        }
         let mut queues = BTreeSet::new();
         let mut note = |job: &Job| {
             queues.extend(is_worn(job).then(|| job.message.queue().to_owned()));
@@ -119,11 +140,9 @@ impl Crew {
                 continue;
             }
             let picks = |job: &Job| job.message.queue() == queue && is_worn(job);
-            for mut job in run.extract_if(.., |job| picks(job)).chain(self.buffer.remove(picks)) {
-                // This attempt has not been made.
-                job.message.attempt -= 1;
+            for job in run.extract_if(.., |job| picks(job)).chain(self.buffer.remove(picks)) {
                 let reason = "it was close to its queue's delivery limit".into();
-                self.copy_aside(job, Destination::Delay(RENEWAL_DELAY), reason);
+                self.copy_aside(job, Destination::Renewal(RENEWAL_DELAY), reason);
             }
         }
     }
