@@ -161,7 +161,10 @@ impl<T: Clone + Debug + Send + Sync + 'static> Seen<T> {
         look: impl Fn(&Message) -> T + Clone + Send + Sync + 'static,
     ) -> Container {
         let seen = self.clone();
-        let handler = move |message: Message| std::future::ready(seen.push(look(&message)));
+        let handler = move |message: Message| {
+            seen.push(look(&message));
+            async {}
+        };
         container.start(handler).await.unwrap()
     }
 
