@@ -48,21 +48,37 @@ impl BlockingQueueConsumer {
             _ = interrupted => return self.end(new).await.map(|()| None),
             cause = self.settler.ended() => return Err(Error::broker("resize the prefetch", cause)),
         }
+        let successor = new.window.clone();
         if let Some(old) = self.install(queue, new) {
             self.end(old).await?;
         }
         drop(seal);
+        // RabbitMQ 3.10 makes the next consumer of a classic queue active, but sends it nothing
+        // until something else happens. Another subscription is enough.
+        let is_stalled = tokio::select! {
+            biased;
+            () = successor.first_delivery() => false,
+            has_backlog = self.has_backlog(&name, patience) => has_backlog,
+        };
+        if is_stalled && timeout(patience, successor.first_delivery()).await.is_err() {
+            self.end(self.consume(queue, &name, prefetch).await?).await?;
+        }
         Ok(Some(old_prefetch))
     }
 
     /// Ends if the queue has nothing for any consumer, which explains a silent subscription.
     async fn found_empty(&self, queue: &str, patience: Duration) {
+        if self.has_backlog(queue, patience).await {
+            std::future::pending::<()>().await;
+        }
+    }
+
+    /// Whether messages are known to wait in the queue, after `patience`.
+    async fn has_backlog(&self, queue: &str, patience: Duration) -> bool {
         sleep(patience).await;
         // Spawned, since a call that is dropped midway costs a channel.
         let (broker, queue) = (self.broker.clone(), queue.to_owned());
         let info = tokio::spawn(async move { broker.inspect_queue(&queue).await }).await;
-        if matches!(info, Ok(Ok(Some(info))) if info.ready > 0) {
-            std::future::pending::<()>().await;
-        }
+        matches!(info, Ok(Ok(Some(info))) if info.ready > 0)
     }
 }
