@@ -2,7 +2,7 @@
 
 use leveret::amqp::{Publication, Queue};
 use leveret::testkit::Fate;
-use leveret::{Event, Failure, Json, Message, OnFailure, Outcome, Retry, State, blocking};
+use leveret::{Event, Failure, Json, Message, OnFailure, Outcome, Retry, blocking};
 use serde::Deserialize;
 
 use crate::harness::*;
@@ -229,11 +229,8 @@ impl std::fmt::Display for Unprintable {
 
 async fn an_error_whose_display_panics_costs_no_slot(lab: &Lab) {
     let (queue, calls) = (lab.filled(2).await, Recorder::default());
-    let handler = async |message: Message, calls: State<Recorder>| match message.body() {
-        b"0" => Err(Unprintable),
-        _ => Ok(calls.begin(&message).succeed()),
-    };
-    let _container = lab.container(&queue).state(calls.clone()).start(handler).await.unwrap();
+    let handler = calls.handler(async |c| if c.number == 0 { Err(Unprintable) } else { Ok(()) });
+    let _container = lab.container(&queue).start(handler).await.unwrap();
     calls.wait_succeeded(1).await;
     lab.parked(&queue, 1).await;
 }

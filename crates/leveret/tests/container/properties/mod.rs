@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use leveret::amqp::Queue;
 use leveret::testkit::{Fate, MemoryBroker, MessageId};
-use leveret::{Ack, Container, Failure, Layout, Message, Retry, State};
+use leveret::{Ack, Container, ContainerBuilder, Failure, Layout, Message, Retry, State};
 use scenario::{Ending, Scenario};
 
 use crate::harness::*;
@@ -60,7 +60,7 @@ fn a_stop_ends_in_time_whatever_has_gone_wrong() {
 }
 
 /// Does `play` in each scenario, and then checks what must always hold.
-fn for_each_seed(with_faults: bool, play: impl AsyncFn(&Run)) {
+fn for_each_seed(with_faults: bool, play: impl AsyncFn(&Run) + Copy) {
     let seeds = std::env::var("LEVERET_TEST_SEEDS").unwrap_or("0..150".into());
     let (first, end) = seeds.split_once("..").expect("a range of seeds");
     for seed in first.parse().unwrap()..end.parse().unwrap() {
@@ -138,17 +138,18 @@ impl<'a> Run<'a> {
         let publish = |n: usize| memory.publish(numbered(&queues[n % scenario.queues], n));
         let ids = Vec::from_iter((0..scenario.messages).map(publish));
         lab.delay(scenario.round_trip);
-        let mut builder = (queues.iter().fold(Container::builder(&lab.broker), |b, q| b.queue(q)))
-            .layout(scenario.layout)
-            .concurrency(scenario.concurrency)
-            .prefetch(scenario.prefetch)
-            .retry(Retry::default().backoff(ms(20)))
-            .state(Shared {
-                scenario: scenario.clone(),
-                calls: calls.clone(),
-                memory,
-                ids: ids[..].into(),
-            });
+        let mut builder =
+            (queues.iter().fold(Container::builder(&lab.broker), ContainerBuilder::queue))
+                .layout(scenario.layout)
+                .concurrency(scenario.concurrency)
+                .prefetch(scenario.prefetch)
+                .retry(Retry::default().backoff(ms(20)))
+                .state(Shared {
+                    scenario: scenario.clone(),
+                    calls: calls.clone(),
+                    memory,
+                    ids: ids[..].into(),
+                });
         if let Some(keys) = scenario.keys {
             let lines = keys * scenario.queues;
             builder = builder.order_by(move |message| number(message.body()) % lines);
