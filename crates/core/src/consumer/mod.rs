@@ -240,7 +240,14 @@ impl BlockingQueueConsumer {
         Ok(Subscription::start(source, request, prefetch, outlet))
     }
 
-    fn install(&mut self, queue: &Arc<str>, subscription: Subscription) -> Option<Subscription> {
+    fn install(
+        &mut self,
+        queue: &Arc<str>,
+        mut subscription: Subscription,
+    ) -> Option<Subscription> {
+        if let Some(old) = self.subscriptions.get(queue) {
+            subscription.succeed(old);
+        }
         let replaced = self.subscriptions.insert(queue.clone(), subscription);
         let smallest = self.subscriptions.values().map(|s| s.prefetch.get()).min();
         self.settler.fit_to(smallest.unwrap_or(1));

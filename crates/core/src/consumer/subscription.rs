@@ -22,6 +22,8 @@ pub(crate) struct Subscription {
     pub(crate) prefetch: NonZeroU16,
     pub(super) window: Arc<Window>,
     pub(super) pump: AbortOnDropHandle<()>,
+    /// The windows that resizes have replaced, which may still have messages here.
+    earlier: Vec<Arc<Window>>,
 }
 
 /// Where a subscription's deliveries and its end go.
@@ -53,11 +55,29 @@ impl Subscription {
                 }
             }
         });
-        Self { name, tag, prefetch, window, pump: AbortOnDropHandle::new(pump) }
+        Self {
+            name,
+            tag,
+            prefetch,
+            window,
+            pump: AbortOnDropHandle::new(pump),
+            earlier: Vec::new(),
+        }
     }
 
     pub(super) fn is_cancelled_by_broker(&self) -> bool {
         self.window.cancelled_by_broker.is_cancelled()
+    }
+
+    pub(super) fn succeed(&mut self, old: &Self) {
+        let windows = old.earlier.iter().chain([&old.window]);
+        self.earlier =
+            windows.filter(|window| window.traffic().unfinished() > 0).cloned().collect();
+    }
+
+    /// The queue's unfinished messages, through this window or an earlier one.
+    pub(crate) fn unfinished(&self) -> u64 {
+        self.earlier.iter().chain([&self.window]).map(|window| window.traffic().unfinished()).sum()
     }
 
     pub(crate) fn traffic(&self) -> Traffic {

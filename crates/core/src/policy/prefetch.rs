@@ -78,7 +78,7 @@ pub(crate) struct Sizer {
 }
 
 impl Sizer {
-    /// Decides for a window of `current` that holds `unfinished` messages.
+    /// Decides for a window of `current` whose queue has `unfinished` messages here.
     pub(crate) fn review(
         &mut self,
         now: Instant,
@@ -89,7 +89,9 @@ impl Sizer {
         let (needed, ample) = (demand.needed(), demand.ample());
         if u32::from(current.get()) <= 2 * u32::from(ample.get()) {
             self.oversized_since = None;
-            return (needed > current).then_some(Resize::To(ample));
+            // A new window fills at once, on top of what earlier ones have left here.
+            let is_short = needed > current && unfinished < needed.get().into();
+            return is_short.then_some(Resize::To(ample));
         }
         let surplus = unfinished.saturating_sub(ample.get().into());
         let rounds = surplus as f64 / demand.slots.max(1) as f64;
@@ -99,7 +101,9 @@ impl Sizer {
         }
         let over_budget = u64::from(current.get()).saturating_mul(demand.body) > demand.budget;
         let since = *self.oversized_since.get_or_insert(now);
-        (over_budget || now - since >= SHRINK_AFTER).then(|| {
+        // A message or two are not worth it, and the next retry would ask for them back.
+        let is_worth_it = current.get() - ample.get() > 2;
+        (over_budget || is_worth_it && now - since >= SHRINK_AFTER).then(|| {
             self.oversized_since = None;
             Resize::To(ample)
         })

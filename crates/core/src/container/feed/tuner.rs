@@ -107,8 +107,9 @@ impl Tuner {
             let body = (traffic.bytes - seen.bytes).checked_div(traffic.received - seen.received);
             // Quick to believe in large bodies, slow to forget them.
             lane.body = body.map_or(lane.body, |body| body.max(lane.body - lane.body / 8));
-            if traffic.unfinished() > 0 || traffic.finished > seen.finished {
-                active.push((queue, subscription.prefetch, traffic.unfinished()));
+            let unfinished = subscription.unfinished();
+            if unfinished > 0 || traffic.finished > seen.finished {
+                active.push((queue, subscription.prefetch, unfinished));
             }
         }
         self.idle = active.is_empty() && self.crew.unfinished() == 0 && self.pause == PAUSES.1;
