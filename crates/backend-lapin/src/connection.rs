@@ -15,11 +15,11 @@ use leveret_core::backend::{
 };
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio_util::compat::TokioAsyncReadCompatExt;
 
 use crate::channel::LapinChannel;
 use crate::error::{classify, classify_connect};
 use crate::runtime;
+use crate::socket::Socket;
 
 /// How long a dropped connection waits for the broker to agree to the close.
 const CLOSE_GRACE: Duration = Duration::from_secs(10);
@@ -43,7 +43,7 @@ impl LapinConnection {
     pub(crate) async fn open(endpoint: &Endpoint) -> Result<Self> {
         let transport = Transport::open(endpoint, Utf8Only::ShortStrings).await?;
         let cutter = transport.cutter();
-        let stream = Mutex::new(Some(AsyncTcpStream::Plain(transport.compat())));
+        let stream = Mutex::new(Some(AsyncTcpStream::Plain(Socket::new(transport))));
         let take_stream = async move |_, _| {
             stream.lock().take().ok_or_else(|| io::Error::from(io::ErrorKind::NotConnected).into())
         };

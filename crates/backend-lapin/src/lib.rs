@@ -11,6 +11,7 @@ mod connection;
 mod convert;
 mod error;
 mod runtime;
+mod socket;
 mod subscription;
 
 use leveret_core::backend::{Backend, Connection, Endpoint, Result, async_trait};

@@ -1,5 +1,5 @@
 //! The runtime that lapin is given. lapin takes only the kind of socket that its runtime names,
-//! so this one names [`Transport`].
+//! so this one names [`Socket`].
 
 use std::future::ready;
 use std::io;
@@ -11,9 +11,9 @@ use async_rs::util::RuntimeParts;
 use async_rs::{Runtime, Tokio};
 use futures_io::{AsyncRead, AsyncWrite};
 use futures_util::Stream;
-use leveret_core::backend::transport::Transport;
 use tokio::runtime::Handle;
-use tokio_util::compat::Compat;
+
+use crate::socket::Socket;
 
 pub(crate) fn current() -> Runtime<RuntimeParts<Tokio, Timers>> {
     let tokio = Tokio::default().with_handle(Handle::current());
@@ -25,7 +25,7 @@ pub(crate) fn current() -> Runtime<RuntimeParts<Tokio, Timers>> {
 pub(crate) struct Timers(Tokio);
 
 impl Reactor for Timers {
-    type TcpStream = Compat<Transport>;
+    type TcpStream = Socket;
     type Sleep = <Tokio as Reactor>::Sleep;
 
     fn register<H>(
