@@ -9,6 +9,7 @@ use crate::harness::*;
 on_every_broker!(
     a_batch_arrives_in_order,
     each_caller_gets_its_own_verdict,
+    a_body_larger_than_the_sockets_buffers_arrives_whole,
     goes_on_after_a_refusal_and_after_a_lost_connection,
 );
 in_memory!(what_cannot_be_sent_is_refused_before_connecting, an_alarm_is_a_timeout);
@@ -18,6 +19,14 @@ async fn a_batch_arrives_in_order(lab: &Lab) {
     lab.broker.publish_all(&[]).await.unwrap();
     lab.broker.publish_all(&Vec::from_iter((0..2500).map(|n| numbered(&queue, n)))).await.unwrap();
     assert_eq!(numbers(&lab.read(&queue, 2500).await), Vec::from_iter(0..2500));
+}
+
+/// The heartbeat is long, so that it cannot push out the end of a write that got stuck.
+async fn a_body_larger_than_the_sockets_buffers_arrives_whole(lab: &Lab) {
+    let (queue, body) = (lab.filled(0).await, Vec::from_iter((0..251).cycle().take(8 << 20)));
+    let broker = lab.broker_at(&format!("{}?heartbeat=600", lab.url())).build().unwrap();
+    broker.publish(Publication::to_queue(&queue).body(body.clone())).await.unwrap();
+    assert!(lab.read(&queue, 1).await[0].body == body);
 }
 
 async fn each_caller_gets_its_own_verdict(lab: &Lab) {
