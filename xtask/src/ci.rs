@@ -88,7 +88,8 @@ fn docs() -> Result<()> {
 /// The benchmark's smoke run is one of the tests, so that everything is compiled only once.
 fn tests(node: &Node, rabbitmq: Option<&str>) -> Result<()> {
     let mut test = cargo::command("test --locked --workspace --all-features --no-fail-fast");
-    test.args(["--", "--include-ignored"])
+    // Most tests wait for the broker, so more of them can run than there are cores.
+    test.args(["--", "--include-ignored", "--test-threads=4"])
         .env("LEVERET_TEST_URL", node.url())
         .env("LEVERET_TEST_MANAGEMENT_URL", node.management_url())
         .env("LEVERET_TEST_STREAM_ADDRESS", node.stream_address().to_string());

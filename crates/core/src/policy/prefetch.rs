@@ -8,8 +8,9 @@ use tokio::time::Instant;
 /// The most messages to hold beyond those being handled. With the broker's largest message, this
 /// is the hard bound on memory.
 const MAX_AHEAD: f64 = 2000.0;
-/// Work to keep in hand on top of two round trips, for the broker's own hiccups.
-const CUSHION: Duration = Duration::from_millis(20);
+/// Work to keep in hand on top of two round trips, for the broker's own hiccups, and the most
+/// messages for that: more would only fall out of the processor's cache.
+const CUSHION: (Duration, f64) = (Duration::from_millis(20), 400.0);
 /// A window that is far too large for this long is shrunk.
 const SHRINK_AFTER: Duration = Duration::from_secs(10);
 /// Messages that would wait this long for a handler are handed back.
@@ -52,8 +53,9 @@ impl Demand {
     fn extra(&self) -> f64 {
         // The rate seen is capped by the window itself, so twice that lets the window grow.
         let capacity = self.pace.map_or(0.0, |pace| self.slots as f64 / pace.as_secs_f64());
-        let horizon = self.round_trip.saturating_mul(2).saturating_add(CUSHION);
-        let ahead = capacity.min(2.0 * self.rate) * horizon.as_secs_f64();
+        let rate = capacity.min(2.0 * self.rate);
+        let cushion = (rate * CUSHION.0.as_secs_f64()).min(CUSHION.1);
+        let ahead = rate * 2.0 * self.round_trip.as_secs_f64() + cushion;
         (ahead.round().max(u8::from(self.may_grow).into()) + self.aside as f64).min(MAX_AHEAD)
     }
 
@@ -133,7 +135,8 @@ mod tests {
         let near = steady(1, Duration::from_millis(1));
         let far = Demand { round_trip: Duration::from_millis(50), ..near.clone() };
         assert_eq!((near.needed(), far.needed()), (size(21), size(121)));
-        assert_eq!(steady(1, Duration::from_nanos(1)).ample(), size(2001));
+        let quickest = Demand { round_trip: far.round_trip, ..steady(1, Duration::from_nanos(1)) };
+        assert_eq!(quickest.ample(), size(2001));
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::io;
 
 use super::Utf8Only;
 use super::header::{Copier, Defect, number, short, sized, take};
+use super::pacer::Flow;
 use super::text::Direction;
 use crate::amqp::MAX_NAME;
 
@@ -54,6 +55,7 @@ pub(super) struct Rewriter {
     cut_keys: BTreeMap<[u8; 2], Vec<u8>>,
     output: Vec<u8>,
     consumed: usize,
+    pub(super) flow: Flow,
 }
 
 impl Rewriter {
@@ -66,6 +68,7 @@ impl Rewriter {
             cut_keys: BTreeMap::new(),
             output: Vec::new(),
             consumed: 0,
+            flow: Flow::default(),
         }
     }
 
@@ -126,6 +129,7 @@ impl Rewriter {
     }
 
     fn method(&mut self, channel: [u8; 2], mut from: &[u8]) {
+        self.flow.note(channel, from);
         write_frame(&mut self.output, METHOD, channel, |to| {
             for argument in arguments(from) {
                 if let Argument::Skip(count) = argument {

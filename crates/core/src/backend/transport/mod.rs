@@ -12,6 +12,7 @@
 
 mod frames;
 mod header;
+mod pacer;
 mod socket;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ use std::{fmt, io};
 
 use frames::Rewriter;
 pub use header::DEFECT;
+use pacer::Pacer;
 use socket::Socket;
 pub use socket::{Cutter, connect_error};
 use text::Direction;
@@ -50,6 +52,7 @@ pub struct Transport {
     received: Box<[u8]>,
     inbound: Rewriter,
     outbound: Rewriter,
+    pacer: Pacer,
 }
 
 impl Transport {
@@ -60,6 +63,7 @@ impl Transport {
             received: vec![0; READ_SIZE].into(),
             inbound: Rewriter::new(Direction::In, strings),
             outbound: Rewriter::new(Direction::Out, strings),
+            pacer: Pacer::new(),
         })
     }
 
@@ -86,14 +90,18 @@ impl AsyncRead for Transport {
         cx: &mut Context<'_>,
         to: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { socket, received, inbound, .. } = self.get_mut();
+        let Self { socket, received, inbound, outbound, pacer } = self.get_mut();
         while inbound.output().is_empty() {
+            ready!(pacer.poll_due(cx));
             let mut received = ReadBuf::new(received);
             ready!(Pin::new(&mut socket.stream).poll_read(cx, &mut received))?;
             if received.filled().is_empty() {
                 break;
             }
             inbound.feed(received.filled())?;
+            if received.remaining() > 0 {
+                pacer.emptied(&mut inbound.flow, &outbound.flow);
+            }
         }
         let count = inbound.output().len().min(to.remaining());
         to.put_slice(&inbound.output()[..count]);
