@@ -41,6 +41,9 @@ pub enum Layout {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Prefetch {
     /// Enough to keep the handlers busy over the measured round trip, within the byte budget.
+    ///
+    /// Give a number for a classic queue with a single active consumer on RabbitMQ 3.10: a resize
+    /// cancels that consumer, and a publish just then can crash the queue's process.
     #[default]
     Auto,
     /// This many, but in the pooled layout at least the maximum concurrency.
