@@ -72,11 +72,14 @@ async fn resizing_never_hands_a_single_active_queue_to_two_containers(lab: &Lab)
     for describe in [Queue::durable, Queue::quorum] {
         let single = |name: String| describe(name).argument("x-single-active-consumer", true);
         let (queue, calls) = (lab.queue(single).await, Recorder::default());
+        // On RabbitMQ 3.10, a publish in the middle of a resize can crash a classic queue.
+        let filled = Latch::default();
         let start =
-            async || lab.container_elsewhere(&queue).start(calls.taking(ms(0))).await.unwrap();
+            async || lab.container_elsewhere(&queue).start(calls.behind(&filled)).await.unwrap();
         let containers = [start().await, start().await];
         let events = containers.each_ref().map(Events::of);
         lab.fill(&queue, 0..1500).await;
+        filled.open();
         calls.wait_succeeded(1500).await;
         calls.assert_each_once(1500);
         assert_eq!(calls.numbers(), Vec::from_iter(0..1500));
