@@ -83,7 +83,8 @@ impl Rules {
             ("exclusive-owner", queue.exclusive),
             ("non-durable", !queue.durable),
         ];
-        if let Some((name, _)) = unfit.iter().find(|(_, set)| (quorum || is_stream(queue)) && *set) {
+        if let Some((name, _)) = unfit.iter().find(|(_, set)| (quorum || is_stream(queue)) && *set)
+        {
             let reason = format_args!("invalid property '{name}' for {resource}");
             return Err(PRECONDITION_FAILED.because(reason));
         }
