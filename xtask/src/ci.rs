@@ -88,6 +88,12 @@ fn docs() -> Result<()> {
 /// The benchmark's smoke run is one of the tests, so that everything is compiled only once.
 fn tests(node: &Node, rabbitmq: Option<&str>) -> Result<()> {
     let mut test = cargo::command("test --locked --workspace --all-features --no-fail-fast");
+    if rabbitmq.is_some_and(|version| version.starts_with("3.10")) {
+        eprintln!(
+            "Super streams need RabbitMQ 3.11: skipping the stream backend and the benchmark"
+        );
+        test.args(["--exclude", "leveret-stream", "--exclude", "leveret-bench"]);
+    }
     // Most tests wait for the broker, so more of them can run than there are cores.
     test.args(["--", "--include-ignored", "--test-threads=4"])
         .env("LEVERET_TEST_URL", node.url())

@@ -110,7 +110,7 @@ async fn quick_jobs_that_turn_slow_go_back_before_the_ack_timeout(lab: &Lab) {
     lab.delay(ms(20));
     let auto_delete = |name| Queue::durable(name).auto_delete();
     for (concurrency, describe) in
-        [(1, Queue::durable as fn(_) -> _), (4, Queue::quorum), (4, auto_delete)]
+        [(1, Queue::durable as fn(_) -> _), (4, Queue::quorum), (1, auto_delete), (4, auto_delete)]
     {
         let (queue, calls) = (lab.queue(describe).await, Recorder::default());
         lab.fill(&queue, 0..3300).await;

@@ -14,6 +14,7 @@ mod frames;
 mod header;
 mod pacer;
 mod socket;
+mod tcp;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -99,8 +100,8 @@ impl AsyncRead for Transport {
                 break;
             }
             inbound.feed(received.filled())?;
-            if received.remaining() > 0 {
-                pacer.emptied(&mut inbound.flow, &outbound.flow);
+            if received.remaining() > 0 && pacer.emptied(&mut inbound.flow, &outbound.flow) {
+                socket.stream.tcp().mute();
             }
         }
         let count = inbound.output().len().min(to.remaining());

@@ -15,7 +15,7 @@ const TICK: Duration = Duration::from_millis(1);
 /// This many deliveries in a tick are a flood.
 const FLOOD: u32 = 16;
 /// A smaller prefetch could run out during a pause.
-const WIDE: u16 = 512;
+const WIDE: u16 = 384;
 
 /// What the methods of one direction say of the flow.
 #[derive(Default)]
@@ -59,8 +59,8 @@ impl Pacer {
         Poll::Ready(())
     }
 
-    /// Notes that a read has emptied the socket.
-    pub(super) fn emptied(&mut self, inbound: &mut Flow, outbound: &Flow) {
+    /// Notes that a read has emptied the socket, and says whether a pause follows.
+    pub(super) fn emptied(&mut self, inbound: &mut Flow, outbound: &Flow) -> bool {
         let now = Instant::now();
         let is_stale = now - self.counting_since > TICK;
         if is_stale || inbound.deliveries >= FLOOD {
@@ -71,6 +71,7 @@ impl Pacer {
                 self.is_paused = true;
             }
         }
+        self.is_paused
     }
 }
 

@@ -7,15 +7,28 @@ use std::sync::{Arc, Weak};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
+use super::tcp::Tcp;
 use crate::backend::{BackendError, Endpoint, ErrorKind, Tls};
 
-pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {
+    fn tcp(&mut self) -> &mut Tcp;
+}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+impl Stream for Tcp {
+    fn tcp(&mut self) -> &mut Tcp {
+        self
+    }
+}
+
+#[cfg(feature = "tls")]
+impl Stream for tokio_rustls::client::TlsStream<Tcp> {
+    fn tcp(&mut self) -> &mut Tcp {
+        self.get_mut().0
+    }
+}
 
 pub(super) struct Socket {
     pub(super) stream: Box<dyn Stream>,
-    /// A second handle, which must not outlive the first.
     handle: Arc<std::net::TcpStream>,
 }
 
@@ -34,14 +47,14 @@ impl Drop for Cutter {
 impl Socket {
     pub(super) async fn open(endpoint: &Endpoint) -> io::Result<Self> {
         let host = endpoint.host.trim_matches(['[', ']']);
-        let handle = TcpStream::connect((host, endpoint.port)).await?.into_std()?;
+        let handle = Arc::new(TcpStream::connect((host, endpoint.port)).await?.into_std()?);
         handle.set_nodelay(true)?;
-        let plain = TcpStream::from_std(handle.try_clone()?)?;
+        let plain = Tcp::new(handle.clone());
         let stream = match &endpoint.tls {
             Some(tls) => secure(tls, host, plain).await?,
             None => Box::new(plain),
         };
-        Ok(Self { stream, handle: handle.into() })
+        Ok(Self { stream, handle })
     }
 
     pub(super) fn cutter(&self) -> Cutter {
@@ -50,14 +63,14 @@ impl Socket {
 }
 
 #[cfg(feature = "tls")]
-async fn secure(tls: &Tls, host: &str, plain: TcpStream) -> io::Result<Box<dyn Stream>> {
+async fn secure(tls: &Tls, host: &str, plain: Tcp) -> io::Result<Box<dyn Stream>> {
     let connector = tokio_rustls::TlsConnector::from(tls.config().map_err(io::Error::other)?);
     let name = host.to_owned().try_into().map_err(io::Error::other)?;
     Ok(Box::new(connector.connect(name, plain).await?))
 }
 
 #[cfg(not(feature = "tls"))]
-async fn secure(_: &Tls, _: &str, _: TcpStream) -> io::Result<Box<dyn Stream>> {
+async fn secure(_: &Tls, _: &str, _: Tcp) -> io::Result<Box<dyn Stream>> {
     Err(io::Error::other(crate::backend::tls::NOT_BUILT_IN))
 }
 

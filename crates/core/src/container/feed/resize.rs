@@ -2,6 +2,9 @@
 
 use std::num::NonZeroU16;
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
 
 use super::Feeder;
 use crate::policy::prefetch::Resize;
@@ -16,14 +19,20 @@ impl Feeder {
                 break;
             }
             let (Resize::To(to) | Resize::Shed(to)) = change;
-            let shed = change == Resize::Shed(to);
-            if shed && ordered && self.may_return_in_order() && self.may_leave(consumer).await {
-                // Only a close returns messages in order.
+            let (shed, mut plan) = (change == Resize::Shed(to), self.plan.clone());
+            if shed && ordered && self.may_return_in_order() {
+                let leave = self.may_leave(consumer).await;
                 self.crew.halt();
                 self.crew.finished().await;
-                return Ok(true);
-            }
-            if self.resize(consumer, &queue, to).await? && shed && !ordered {
+                if leave {
+                    // A close returns them all at once, and so in order.
+                    return Ok(true);
+                }
+                self.shed_in_place(consumer, &queue, to).await?;
+            } else if self.resize(consumer, &queue, to, ordered, plan.changed()).await?
+                && shed
+                && !ordered
+            {
                 let mut waiting = 0;
                 self.crew.buffer.hand_back(|job| {
                     let fresh = job.message.queue() == &*queue && job.message.attempt == 1;
@@ -42,8 +51,26 @@ impl Feeder {
         };
         let narrow = consumer.subscriptions().iter().filter(|(_, s)| s.prefetch < to);
         for queue in narrow.map(|(queue, _)| queue.clone()).collect::<Vec<_>>() {
-            self.resize(consumer, &queue, to).await?;
+            let (ordered, mut plan) = (self.engine.is_ordered(), self.plan.clone());
+            self.resize(consumer, &queue, to, ordered, plan.changed()).await?;
         }
+        Ok(())
+    }
+
+    /// For a halted, ordered consumer whose queue might not outlive a close. The new window is
+    /// left to fill first, so that all goes back together and then comes again from the head.
+    async fn shed_in_place(
+        &mut self,
+        consumer: &mut BlockingQueueConsumer,
+        queue: &Arc<str>,
+        to: NonZeroU16,
+    ) -> Result<()> {
+        let patience = 4 * consumer.round_trip() + Duration::from_millis(250);
+        if self.resize(consumer, queue, to, false, sleep(4 * patience)).await? {
+            sleep(patience).await;
+            self.crew.buffer.hand_back(|job| job.message.queue() == &**queue);
+        }
+        self.crew.resume();
         Ok(())
     }
 
@@ -53,9 +80,10 @@ impl Feeder {
         consumer: &mut BlockingQueueConsumer,
         queue: &Arc<str>,
         to: NonZeroU16,
+        ordered: bool,
+        interrupted: impl Future,
     ) -> Result<bool> {
-        let mut plan = self.plan.clone();
-        let resized = consumer.resize(queue, to, self.engine.is_ordered(), plan.changed()).await?;
+        let resized = consumer.resize(queue, to, ordered, interrupted).await?;
         let Some(from) = resized else { return Ok(false) };
         self.tuner.resized(queue, to);
         self.engine.emit(Event::PrefetchChanged {
