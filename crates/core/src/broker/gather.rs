@@ -52,7 +52,7 @@ impl Broker {
         }
         match answer.await {
             Ok(Ok(result)) => result,
-            Ok(Err(message)) => self.0.publisher.publish(&[message], patience).await,
+            Ok(Err(message)) => Box::pin(self.0.publisher.publish(&[message], patience)).await,
             Err(_) => Err(Error::Unpublishable("the runtime is shutting down".into())),
         }
     }

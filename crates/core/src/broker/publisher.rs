@@ -32,7 +32,7 @@ impl Publisher {
         let _turn = turn.map_err(|cause| Error::broker("get a channel to publish on", cause))?;
         let link = match self.take_idle() {
             Some(link) => link,
-            None => self.connections.open().await?,
+            None => Box::pin(self.connections.open()).await?,
         };
         // Each slice gets a deadline of its own, so that a long batch is not mistaken for a stall.
         let mut result = Ok(());

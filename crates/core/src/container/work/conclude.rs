@@ -170,7 +170,7 @@ impl Crew {
             [reply] if !reply.mandatory => {
                 broker.publish_in_company(reply.clone(), CONFIRM_TIMEOUT).await
             }
-            output => broker.publish_all(output).await,
+            output => Box::pin(broker.publish_all(output)).await,
         };
         sent.map_err(Failure::from)
     }

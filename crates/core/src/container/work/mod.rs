@@ -191,7 +191,7 @@ impl Crew {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let (crew, work) = (self.clone(), work(self.clone()));
+        let (crew, work) = (self.clone(), Box::pin(work(self.clone())));
         self.spawn(async move {
             let _aside = Counted::many(&crew.aside, count);
             crew.demand_changed.notify_one();
@@ -200,7 +200,8 @@ impl Crew {
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(self.engine.abort.clone().run_until_cancelled_owned(task));
+        // Boxed, or each wrapper would keep room for a second copy of it.
+        self.tasks.spawn(self.engine.abort.clone().run_until_cancelled_owned(Box::pin(task)));
     }
 
     fn allowed(&self) -> usize {
