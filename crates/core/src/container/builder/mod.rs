@@ -5,6 +5,8 @@ mod code;
 use std::fmt;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+
 use super::Container;
 use super::engine::Parts;
 use crate::amqp::Declaration;
@@ -233,14 +235,20 @@ impl ContainerBuilder {
     ///
     /// It waits for an unreachable broker until the start timeout. A bad setting, a missing queue
     /// or a refusal fails it at once. After that, the container recovers from everything.
-    pub async fn start<Args: 'static, H: Handler<Args>>(mut self, handler: H) -> Result<Container> {
-        let mut needs = Needs::default();
-        H::declare(&mut needs);
-        self.resolve(&needs)?;
-        let mut layers = std::mem::take(&mut self.parts.middleware);
-        layers.extend(self.parts.transactions.take().map(|(_, manager)| manager));
-        let stack = Stack::new(layers, handler);
-        Container::launch(self.broker, self.settings, self.parts, (stack, needs)).await
+    // A named return type, so that a wrong handler is one compiler error and not three.
+    pub fn start<Args: 'static, H: Handler<Args>>(
+        mut self,
+        handler: H,
+    ) -> BoxFuture<'static, Result<Container>> {
+        Box::pin(async move {
+            let mut needs = Needs::default();
+            H::declare(&mut needs);
+            self.resolve(&needs)?;
+            let mut layers = std::mem::take(&mut self.parts.middleware);
+            layers.extend(self.parts.transactions.take().map(|(_, manager)| manager));
+            let stack = Stack::new(layers, handler);
+            Container::launch(self.broker, self.settings, self.parts, (stack, needs)).await
+        })
     }
 
     /// Fills in the settings that follow from others, and refuses those that contradict.

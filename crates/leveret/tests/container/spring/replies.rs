@@ -88,7 +88,7 @@ async fn direct_reply_to_works(lab: &Lab) {
 
 async fn a_requester_that_has_left_costs_nothing(lab: &Lab) {
     let (queue, calls) = (lab.filled(0).await, Recorder::default());
-    let addresses = [&*lab.name(), "amq.rabbitmq.reply-to.gone/long.ago"];
+    let addresses = [&*lab.name(), "amq.rabbitmq.reply-to.gone/long-ago"];
     lab.publish(addresses.map(|address| request(&queue, 0, address))).await;
     let container = lab.container(&queue).start(calls.handler(async |_| Json(0))).await.unwrap();
     calls.wait_begun(2).await;
