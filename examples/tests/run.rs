@@ -86,12 +86,19 @@ fn those_that_end_by_themselves() {
         ("retries", "parked in example.retries.parked: lettuce is out of stock"),
         ("request_reply", "the answer to first is 42"),
         ("batch_insert", "250 rows"),
-        ("stream", "the offsets are stored"),
     ] {
         let mut example = Example::start(&[name], Some(&url()));
         example.prints(text);
         example.succeeds();
     }
+}
+
+#[test]
+#[ignore = "needs RabbitMQ; run cargo xtask ci"]
+fn the_super_stream_example() {
+    let mut example = Example::start(&["stream"], Some(&url()));
+    example.prints("the offsets are stored");
+    example.succeeds();
 }
 
 #[test]

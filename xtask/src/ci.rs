@@ -88,7 +88,8 @@ fn docs() -> Result<()> {
 /// The benchmark's smoke run is one of the tests, so that everything is compiled only once.
 fn tests(node: &Node, rabbitmq: Option<&str>) -> Result<()> {
     let mut test = cargo::command("test --locked --workspace --all-features --no-fail-fast");
-    if rabbitmq.is_some_and(|version| version.starts_with("3.10")) {
+    let lacks_super_streams = rabbitmq.is_some_and(|version| version.starts_with("3.10"));
+    if lacks_super_streams {
         eprintln!(
             "Super streams need RabbitMQ 3.11: skipping the stream backend and the benchmark"
         );
@@ -99,6 +100,9 @@ fn tests(node: &Node, rabbitmq: Option<&str>) -> Result<()> {
         .env("LEVERET_TEST_URL", node.url())
         .env("LEVERET_TEST_MANAGEMENT_URL", node.management_url())
         .env("LEVERET_TEST_STREAM_ADDRESS", node.stream_address().to_string());
+    if lacks_super_streams {
+        test.args(["--skip", "the_super_stream_example"]);
+    }
     if let Some(version) = rabbitmq {
         test.env(VERSION_VARIABLE, version); // For the tests that start a node of their own.
     }
