@@ -56,7 +56,10 @@ impl LapinConnection {
             properties,
         )
         .await
-        .map_err(classify_connect)?;
+        .map_err(|error| match cutter.read_error() {
+            Some(refusal) if refusal.kind() == ErrorKind::Tls => refusal,
+            _ => classify_connect(error),
+        })?;
         let link = Arc::new(Link { client, loss: OnceLock::new() });
         Ok(Self { link, socket: Some(cutter), runtime: Handle::current() })
     }

@@ -95,7 +95,8 @@ impl AsyncRead for Transport {
         while inbound.output().is_empty() {
             ready!(pacer.poll_due(cx));
             let mut received = ReadBuf::new(received);
-            ready!(Pin::new(&mut socket.stream).poll_read(cx, &mut received))?;
+            ready!(Pin::new(&mut socket.stream).poll_read(cx, &mut received))
+                .inspect_err(|error| _ = socket.read_error.get_or_init(|| connect_error(error)))?;
             if received.filled().is_empty() {
                 break;
             }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::Shutdown;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -30,15 +30,26 @@ impl Stream for tokio_rustls::client::TlsStream<Tcp> {
 pub(super) struct Socket {
     pub(super) stream: Box<dyn Stream>,
     handle: Arc<std::net::TcpStream>,
+    pub(super) read_error: Arc<OnceLock<BackendError>>,
 }
 
 /// Shuts a [`Transport`](super::Transport) down when it is dropped, whoever holds that.
 #[derive(Debug)]
-pub struct Cutter(Weak<std::net::TcpStream>);
+pub struct Cutter {
+    socket: Weak<std::net::TcpStream>,
+    read_error: Arc<OnceLock<BackendError>>,
+}
+
+impl Cutter {
+    /// Why a read failed, as by [`connect_error`]. A client may lose that if it comes early.
+    pub fn read_error(&self) -> Option<BackendError> {
+        self.read_error.get().cloned()
+    }
+}
 
 impl Drop for Cutter {
     fn drop(&mut self) {
-        if let Some(socket) = self.0.upgrade() {
+        if let Some(socket) = self.socket.upgrade() {
             let _ = socket.shutdown(Shutdown::Both);
         }
     }
@@ -54,11 +65,11 @@ impl Socket {
             Some(tls) => secure(tls, host, plain).await?,
             None => Box::new(plain),
         };
-        Ok(Self { stream, handle })
+        Ok(Self { stream, handle, read_error: Arc::default() })
     }
 
     pub(super) fn cutter(&self) -> Cutter {
-        Cutter(Arc::downgrade(&self.handle))
+        Cutter { socket: Arc::downgrade(&self.handle), read_error: self.read_error.clone() }
     }
 }
 
