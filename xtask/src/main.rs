@@ -34,8 +34,9 @@ fn dispatch(args: &[&str]) -> Result<()> {
         [tool @ ("bench" | "chaos"), args @ ..] => {
             // A smoke run measures nothing, so it need not wait for an optimised build.
             let profile = if args.contains(&"--smoke") { "dev" } else { "release" };
-            let run = format!("run --package leveret-{tool} --profile {profile} --");
-            cargo::run(cargo::command(&run).args(args))
+            let package = format!("--package leveret-{tool} --profile {profile}");
+            cargo::run(&mut cargo::command(&format!("build {package}")))?; // It has other programs.
+            cargo::run(cargo::command(&format!("run {package} --")).args(args))
         }
         ["help" | "--help" | "-h"] => {
             println!("{USAGE}");

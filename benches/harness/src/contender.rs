@@ -1,9 +1,5 @@
 //! Who takes part.
 
-use std::str::FromStr;
-
-use anyhow::{Context, Error, Result};
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Contender {
     /// leveret with only the range set.
@@ -35,7 +31,8 @@ pub(crate) enum Contender {
 /// The program that plays a contender.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Program {
-    Harness,
+    /// One of this package's, by name.
+    Own(&'static str),
     Spring,
     Shove,
 }
@@ -83,7 +80,12 @@ impl Contender {
         match self {
             Self::SpringDefault | Self::SpringEager | Self::SpringTuned => Program::Spring,
             Self::ShoveDefault | Self::ShoveTuned => Program::Shove,
-            _ => Program::Harness,
+            Self::LeveretLapin | Self::LeveretFixed | Self::LapinBatch | Self::LapinEach => {
+                Program::Own("on-lapin")
+            }
+            Self::LeveretAmqprs | Self::AmqprsBatch | Self::AmqprsEach => Program::Own("on-amqprs"),
+            Self::LeveretStream | Self::StreamLoop => Program::Own("on-stream"),
+            Self::LeveretMemory => Program::Own("in-memory"),
         }
     }
 
@@ -93,13 +95,5 @@ impl Contender {
             self,
             Self::LeveretLapin | Self::LeveretAmqprs | Self::LeveretMemory | Self::LeveretStream
         )
-    }
-}
-
-impl FromStr for Contender {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        Self::ALL.into_iter().find(|known| known.name() == name).context("no such contender")
     }
 }

@@ -6,10 +6,10 @@ use amqprs::BasicProperties;
 use amqprs::channel::{
     BasicPublishArguments, Channel, QueueDeclareArguments, QueueDeleteArguments,
 };
-use amqprs::connection::{Connection, OpenConnectionArguments};
+use amqprs::connection::Connection;
 use anyhow::{Context, Result};
+use leveret_contenders::by_hand::Amqprs;
 use leveret_workload::Task;
-use url::Url;
 
 use crate::payload::{Payload, persistent};
 use crate::scenario::{LIMIT, Queue, Tasks};
@@ -25,18 +25,9 @@ pub(crate) struct Counts {
     pub(crate) consumers: u32,
 }
 
-/// Opens an amqprs connection.
-pub(crate) async fn connect(url: &str) -> Result<Connection> {
-    let url = Url::parse(url)?;
-    let (host, port) = url.host_str().zip(url.port()).context("the URL needs a host and a port")?;
-    let password = url.password().unwrap_or_default();
-    let arguments = OpenConnectionArguments::new(host, port, url.username(), password);
-    Ok(Connection::open(&arguments).await?)
-}
-
 impl Feeder {
     pub(crate) async fn connect(url: &str) -> Result<Self> {
-        let connection = connect(url).await?;
+        let connection = Amqprs::dial(url, None).await?;
         Ok(Self { channel: connection.open_channel(None).await?, connection })
     }
 

@@ -17,7 +17,7 @@ pub(crate) fn obstacle(program: Program) -> Option<&'static str> {
 
 pub(crate) fn build(program: Program) -> Result<()> {
     let mut command = match program {
-        Program::Harness => return Ok(()),
+        Program::Own(_) => return Ok(()),
         Program::Spring => tool(Command::new("mvn"), "--batch-mode --quiet package", "spring"),
         Program::Shove => {
             tool(leveret_rig::cargo(), "build --release --target-dir target", "shove")
@@ -32,9 +32,9 @@ pub(crate) fn build(program: Program) -> Result<()> {
 pub(crate) fn command(contender: Contender, job: &Job) -> Result<Command> {
     let mut command;
     match contender.program() {
-        Program::Harness => {
-            command = Command::new(env::current_exe()?);
-            command.args(["--contend", contender.name()]);
+        Program::Own(name) => {
+            command = Command::new(env::current_exe()?.with_file_name(name));
+            command.arg(contender.name());
         }
         Program::Spring => {
             let home = env::var_os("JAVA_HOME").map(PathBuf::from);

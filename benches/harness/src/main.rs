@@ -2,11 +2,10 @@
 //!
 //! `table` lists the scenarios. `session` has their contenders take turns, `run` puts one through
 //! a scenario as a `process`, `measure` turns what it reported into figures, `target` judges
-//! those, and `report` and `chart` show them. The Rust contenders in `consumer` are this same
-//! program, started again with `--contend`.
+//! those, and `report` and `chart` show them. The programs in `bin` play the contenders
+//! of `leveret-contenders`.
 
 mod chart;
-mod consumer;
 mod contender;
 mod feeder;
 mod launcher;
@@ -31,7 +30,7 @@ use clap::Parser;
 use options::Options;
 
 fn main() -> ExitCode {
-    match dispatch(&Options::parse()) {
+    match run(&Options::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("{error:#}");
@@ -40,12 +39,9 @@ fn main() -> ExitCode {
     }
 }
 
-fn dispatch(options: &Options) -> Result<()> {
-    match options.contend.as_slice() {
-        [contender, job] => consumer::run(contender.parse()?, serde_json::from_str(job)?),
-        // The session blocks its own thread freely: the feeder's I/O is on the workers.
-        _ => tokio::runtime::Runtime::new()?.block_on(session::run(options)),
-    }
+fn run(options: &Options) -> Result<()> {
+    // The session blocks its own thread freely: the feeder's I/O is on the workers.
+    tokio::runtime::Runtime::new()?.block_on(session::run(options))
 }
 
 fn workspace() -> &'static Path {

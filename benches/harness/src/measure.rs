@@ -275,7 +275,7 @@ pub(crate) mod tests {
         for (point, cpu) in trace.points.iter_mut().zip([500, 900, 1000]) {
             point.cpu = Duration::from_millis(cpu);
         }
-        assert_eq!(trace.figures(&named("paths-idle"))[&Metric::IdlePercent], 2.0);
+        assert_eq!(trace.figures(&named("paths-1000-idle"))[&Metric::IdlePercent], 2.0);
     }
 
     #[test]

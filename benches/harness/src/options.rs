@@ -40,9 +40,6 @@ pub(crate) struct Options {
     /// List the selected scenarios and their contenders, and run nothing
     #[arg(long)]
     pub(crate) list: bool,
-    /// Be a contender
-    #[arg(long, hide = true, num_args = 2)]
-    pub(crate) contend: Vec<String>,
 }
 
 impl Options {
@@ -111,7 +108,7 @@ mod tests {
 
     #[test]
     fn the_paths_run_only_when_named() {
-        assert!(plan("paths").unwrap().contains(&"paths-idle"));
+        assert!(plan("paths").unwrap().contains(&"paths-1000-idle"));
         assert!(!plan("--thorough").unwrap().iter().any(|name| name.starts_with("paths")));
     }
 

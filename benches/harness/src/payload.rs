@@ -7,11 +7,8 @@ use amqprs::{BasicProperties, FieldTable};
 use anyhow::Result;
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use leveret_workload::body::{Order, numbered};
 use leveret_workload::{Feature, Task};
-use serde::{Deserialize, Serialize};
-
-/// Where a body has its serial number: behind the fields of its [`Task`].
-const SERIAL: std::ops::Range<usize> = 16..24;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Shape {
@@ -22,21 +19,6 @@ pub(crate) struct Shape {
 
 impl Shape {
     pub(crate) const USUAL: Self = Self { bytes: Task::BYTES, headers: 0 };
-}
-
-/// The body in the JSON scenario.
-#[derive(Debug, Deserialize, Serialize)]
-pub(crate) struct Order {
-    id: u64,
-    customer: String,
-    lines: Vec<Line>,
-}
-
-#[derive(Debug, Deserialize, Serialize)]
-struct Line {
-    sku: String,
-    quantity: u32,
-    price: f64,
 }
 
 /// Makes the messages that a feature needs.
@@ -61,7 +43,7 @@ impl Payload {
             Feature::Reply => _ = properties.with_reply_to(reply_to).with_correlation_id("1"),
             Feature::Json => {
                 properties.with_content_type("application/json");
-                encoded = Some(serde_json::to_vec(&order())?);
+                encoded = Some(serde_json::to_vec(&Order::sample())?);
             }
             Feature::Gzip => {
                 properties.with_content_encoding("gzip");
@@ -87,27 +69,6 @@ impl Payload {
 
 pub(crate) fn persistent() -> BasicProperties {
     BasicProperties::default().with_persistence(true).finish()
-}
-
-/// A body of the usual size that knows its place in the backlog.
-pub(crate) fn numbered(cost: Duration, serial: u64) -> Vec<u8> {
-    let mut body = Task { cost, due: None }.encode();
-    body[SERIAL].copy_from_slice(&serial.to_be_bytes());
-    body
-}
-
-pub(crate) fn serial(body: &[u8]) -> u64 {
-    u64::from_be_bytes(body[SERIAL].try_into().expect("it is eight bytes"))
-}
-
-/// Whether it is in the half that fails, in a scenario with failures.
-pub(crate) fn is_bad(body: &[u8]) -> bool {
-    serial(body) % 2 == 1
-}
-
-fn order() -> Order {
-    let line = |at| Line { sku: format!("SKU-{at:06}"), quantity: at, price: 19.99 };
-    Order { id: 1_234_567, customer: "customer-4711".into(), lines: (1..=5).map(line).collect() }
 }
 
 /// A task that costs nothing, padded with digits, which pack to about half.

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
-use leveret_rig::{Node, Plugin, Proxy};
+use leveret_rig::{Certificates, Node, Plugin, Proxy};
 use leveret_workload::{Feature, Job, Task, Work};
 
 use crate::contender::Program;
@@ -25,12 +25,15 @@ const RETRY_PERIOD: Duration = Duration::from_secs(5);
 /// The broker that all runs share.
 pub(crate) struct Track {
     node: Node,
+    certificates: Certificates,
     smoke: bool,
 }
 
 impl Track {
     pub(crate) fn open(smoke: bool) -> Result<Self> {
+        let certificates = Certificates::new()?;
         let node = Node::builder()
+            .tls(&certificates)
             // shove's autoscaler reads queue depths from the management API.
             .plugin(Plugin::Management)
             .plugin(Plugin::Stream)
@@ -38,7 +41,7 @@ impl Track {
             // Spring needs a channel for each consumer.
             .config("channel_max = 20000")
             .start()?;
-        Ok(Self { node, smoke })
+        Ok(Self { node, certificates, smoke })
     }
 
     pub(crate) fn version(&self) -> Result<String> {
@@ -66,8 +69,16 @@ impl Track {
         proxy.delay(scenario.round_trip);
         let proxied = !scenario.round_trip.is_zero() || matches!(scenario.fault, Some(Fault::Cut));
         let queues = scenario.queues();
+        let is_secure = scenario.feature == Feature::Tls;
         let job = Job {
-            url: if proxied { proxy.url() } else { self.node.url() },
+            url: match proxied {
+                true => proxy.url(),
+                false if is_secure => {
+                    format!("amqps://guest:guest@{}/%2f", self.node.tls_address())
+                }
+                false => self.node.url(),
+            },
+            ca_file: is_secure.then(|| self.certificates.path("ca")),
             management_url: self.node.management_url(),
             stream_port: (scenario.queue == Queue::Stream)
                 .then(|| self.node.stream_address().port()),
@@ -175,7 +186,7 @@ fn warmup_messages(scenario: &Scenario, entry: &Entry) -> u64 {
     };
     match entry.contender.program() {
         Program::Spring => scenario.messages().min(enough),
-        Program::Harness | Program::Shove => 0,
+        Program::Own(_) | Program::Shove => 0,
     }
 }
 

@@ -1,31 +1,14 @@
-//! Streams: filling one, and the two Rust contenders that read it. Both store their offset.
+//! Fills a stream.
 
-use anyhow::{Context, Result, bail, ensure};
-use futures_util::StreamExt;
-use leveret::stream::{Native, Start};
-use leveret::{Broker, Message};
-use leveret_workload::{Job, Workload};
-use rabbitmq_stream_client::Environment;
-use rabbitmq_stream_client::types::{self, OffsetSpecification};
+use anyhow::{Result, ensure};
+use leveret_contenders::stream::environment;
+use leveret_workload::Job;
+use rabbitmq_stream_client::types;
 use tokio::sync::mpsc;
 
 use crate::scenario::Scenario;
 
 const BATCH: u64 = 5000;
-const MESSAGES_PER_STORE: u64 = 10_000;
-
-fn port(job: &Job) -> Result<u16> {
-    job.stream_port.context("the job is not on a stream")
-}
-
-async fn environment(job: &Job) -> Result<Environment> {
-    Ok(Environment::builder().host("127.0.0.1").port(port(job)?).build().await?)
-}
-
-/// A name under which no offset is stored yet.
-fn fresh_name() -> String {
-    format!("bench-{}", fastrand::u64(..))
-}
 
 /// Makes and fills the stream, unless an earlier run has: reading takes nothing out of it.
 pub(crate) async fn fill(scenario: &Scenario, job: &Job) -> Result<()> {
@@ -49,30 +32,4 @@ pub(crate) async fn fill(scenario: &Scenario, job: &Job) -> Result<()> {
         }
     }
     Ok(producer.close().await?)
-}
-
-pub(crate) async fn container(job: &Job) -> Result<()> {
-    let workload = Workload::start(job);
-    let streams = Broker::new(&job.url)?.streams().protocol(Native::new().port(port(job)?));
-    let container = (streams.name(fresh_name()).start_at(Start::First).read(&job.queue))
-        .start(move |message: Message| async move { workload.handle(message.body()).await })
-        .await?;
-    workload.report_ticks(|| 1);
-    Ok(container.stopped().await?)
-}
-
-pub(crate) async fn by_hand(job: &Job) -> Result<()> {
-    let workload = Workload::start(job);
-    workload.report_ticks(|| 1);
-    let consumer = environment(job).await?.consumer().name(&fresh_name());
-    let mut consumer = consumer.offset(OffsetSpecification::First).build(&job.queue).await?;
-    let mut handled = 0;
-    while let Some(delivery) = consumer.next().await.transpose()? {
-        workload.handle(delivery.message().data().unwrap_or_default()).await;
-        handled += 1;
-        if handled % MESSAGES_PER_STORE == 0 {
-            consumer.store_offset(delivery.offset()).await?;
-        }
-    }
-    bail!("the subscription ended")
 }

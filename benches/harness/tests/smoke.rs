@@ -49,7 +49,7 @@ fn every_scenario_runs() {
 fn every_path_runs() {
     let lines = bench("paths --contenders leveret,lapin,amqprs");
     assert!(has(&lines, "paths-parking", "amqprs-batch", "cpu_us"));
-    assert!(has(&lines, "paths-idle", "leveret-lapin", "idle_percent"));
+    assert!(has(&lines, "paths-1000-idle", "leveret-lapin", "idle_percent"));
     assert!(has(&lines, "paths-latency", "lapin-each", "wait_p50_us"));
 }
 

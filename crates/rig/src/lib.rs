@@ -14,6 +14,8 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+#[cfg(feature = "tls")]
+mod certificates;
 mod install;
 mod link;
 mod node;
@@ -26,6 +28,8 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
+#[cfg(feature = "tls")]
+pub use certificates::Certificates;
 pub use install::{VERSION_VARIABLE, Version, find_program};
 pub use node::{Node, NodeBuilder, Plugin};
 pub use proxy::Proxy;

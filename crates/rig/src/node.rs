@@ -48,6 +48,7 @@ pub struct NodeBuilder {
     plugins: Vec<Plugin>,
     config: Vec<String>,
     version: Option<Version>,
+    has_tls: bool,
 }
 
 impl NodeBuilder {
@@ -61,6 +62,15 @@ impl NodeBuilder {
     pub fn config(mut self, line: impl Into<String>) -> Self {
         self.config.push(line.into());
         self
+    }
+
+    /// Also listens for AMQP in TLS, at [`Node::tls_address`].
+    #[cfg(feature = "tls")]
+    pub fn tls(self, files: &crate::Certificates) -> Self {
+        let options = [("cacertfile", "ca"), ("certfile", "server"), ("keyfile", "server.key")];
+        options.into_iter().fold(Self { has_tls: true, ..self }, |node, (option, file)| {
+            node.config(format!("ssl_options.{option} = {}", files.path(file).display()))
+        })
     }
 
     /// Runs this version, from conda-forge. The default is the one in
@@ -106,6 +116,7 @@ pub struct Node {
     distribution: Port,
     management: Port,
     stream: Port,
+    tls: Port,
     sandbox: Arc<Sandbox>,
 }
 
@@ -133,6 +144,11 @@ impl Node {
     /// Where it listens for the stream protocol, if [`Plugin::Stream`] is on.
     pub fn stream_address(&self) -> SocketAddr {
         self.stream.address
+    }
+
+    /// Where it listens for AMQP in TLS, if it was given certificates.
+    pub fn tls_address(&self) -> SocketAddr {
+        self.tls.address
     }
 
     /// Its Erlang node name.
@@ -213,6 +229,7 @@ impl Node {
             distribution: Port::reserve()?,
             management: Port::reserve()?,
             stream: Port::reserve()?,
+            tls: Port::reserve()?,
             sandbox: sandbox.clone(),
         };
         let plugins: Vec<_> = options.plugins.iter().map(|plugin| plugin.name()).collect();
@@ -234,6 +251,7 @@ impl Node {
             lines.push(format!("stream.listeners.tcp.1 = {}", self.stream.address));
             lines.push("stream.advertised_host = 127.0.0.1".into());
         }
+        lines.extend(options.has_tls.then(|| format!("listeners.ssl.1 = {}", self.tls.address)));
         lines.extend_from_slice(&options.config);
         lines.join("\n") + "\n"
     }

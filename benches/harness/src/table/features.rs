@@ -2,10 +2,10 @@
 
 use leveret_workload::Feature;
 
-use super::entries::{batched, plain, spring_direct, spring_simple};
+use super::entries::{BATCH_LOOP, batched, plain, spring_direct, spring_simple};
 use super::{scenario, tasks};
 use crate::contender::Contender::*;
-use crate::measure::Metric::{Rate, RssMb};
+use crate::measure::Metric::{CpuUs, Rate, RssMb};
 use crate::scenario::{Entry, Queue, Scenario};
 use crate::target::Reference::Peer;
 use crate::target::{Subject, Target};
@@ -17,10 +17,16 @@ fn beside_spring(feature: Feature, tuned: Entry, base: Scenario) -> Scenario {
         Target::at_least(Rate, 1.0).times(Peer(SpringTuned)),
         Target::at_most(RssMb, 0.05).times(Peer(SpringDefault)),
     ];
+    let lean = Target::at_most(CpuUs, 1.25).times(BATCH_LOOP);
+    let own = [LeveretLapin, LapinBatch, LeveretAmqprs, AmqprsBatch].map(|it| plain(it).runs(3));
     Scenario {
         feature,
-        entries: vec![plain(LeveretLapin), plain(LeveretAmqprs), default, tuned],
-        targets: targets.map(|target| target.on(Subject::Faster)).into(),
+        entries: own.into_iter().chain([default, tuned]).collect(),
+        targets: targets
+            .map(|target| target.on(Subject::Faster))
+            .into_iter()
+            .chain([lean])
+            .collect(),
         ..base
     }
 }

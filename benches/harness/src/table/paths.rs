@@ -9,73 +9,87 @@ use crate::contender::Contender::{self, *};
 use crate::measure::Metric::{CpuUs, IdlePercent, Rate, RssMb, WaitP50Us};
 use crate::payload::Shape;
 use crate::scenario::{Entry, Queue, Scenario, Stream};
-use crate::target::Reference::Peer;
+use crate::target::Reference::{Earlier, Peer};
 use crate::target::{Subject, Target};
 
 const LEVERET: &[Contender] = &[LeveretLapin, LeveretAmqprs];
 const LOOPS: &[Contender] = &[LeveretLapin, LapinBatch, LeveretAmqprs, AmqprsBatch];
 const ALL: &[Contender] = &[LeveretLapin, LapinBatch, LeveretAmqprs, AmqprsBatch, SpringDefault];
 
+/// How many messages make a run of about a second.
+const USUAL: u64 = 60_000;
+
 pub(super) fn all() -> Vec<Scenario> {
-    let usual = Shape::USUAL;
+    let with = |feature, name, about| Scenario { feature, ..path(name, about, USUAL, ALL) };
+    let bodies = |bytes, base| Scenario { shape: Shape { bytes, headers: 0 }, ..base };
+    let headers = |headers, base| Scenario { shape: Shape { headers, ..Shape::USUAL }, ..base };
+    let queues = |count, base| Scenario { queue: Queue::Many(count), ..base };
     vec![
+        bodies(0, path("paths-empty", "empty bodies", USUAL, ALL)),
+        bodies(64_000, path("paths-64kb", "bodies of 64 KB", 8000, ALL)),
+        bodies(1_600_000, path("paths-1.6mb", "bodies of 1.6 MB", 320, LOOPS)),
+        tenfold(
+            "paths-1.6mb",
+            10.0,
+            bodies(16_000_000, path("paths-16mb", "bodies of 16 MB", 32, ALL)),
+        ),
+        headers(10, path("paths-10-headers", "10 headers", 30_000, LOOPS)),
+        tenfold(
+            "paths-10-headers",
+            10.0,
+            headers(100, path("paths-100-headers", "100 headers", 15_000, ALL)),
+        ),
+        queues(50, path("paths-50-queues", "2,000 messages in each of 50 queues", 100_000, LOOPS)),
+        tenfold(
+            "paths-50-queues",
+            1.0,
+            queues(
+                500,
+                path("paths-500-queues", "400 messages in each of 500 queues", 200_000, ALL),
+            ),
+        ),
+        with(Feature::Json, "paths-json", "JSON orders"),
+        bodies(
+            4000,
+            Scenario {
+                backlog: tasks(30_000, 0.0),
+                ..with(Feature::Gzip, "paths-gzip", "gzipped bodies of 4 KB")
+            },
+        ),
+        with(Feature::Tls, "paths-tls", "TLS"),
+        with(Feature::ManualAck, "paths-manual", "the handler acks"),
+        with(Feature::NoAck, "paths-none", "ack mode none"),
         Scenario {
-            shape: Shape { bytes: 0, ..usual },
-            ..path("paths-empty", "40,000 empty bodies", 40_000, ALL)
-        },
-        Scenario {
-            shape: Shape { bytes: 64_000, ..usual },
-            ..path("paths-large", "4,000 bodies of 64 KB", 4000, ALL)
-        },
-        Scenario {
-            shape: Shape { bytes: 16_000_000, ..usual },
-            ..path("paths-huge", "16 bodies of 16 MB", 16, ALL)
-        },
-        Scenario {
-            shape: Shape { headers: 100, ..usual },
-            ..path("paths-headers", "5,000 messages with 100 headers", 5000, ALL)
-        },
-        Scenario {
-            queue: Queue::Many(500),
-            ..path("paths-queues", "30,000 messages in 500 queues", 30_000, ALL)
-        },
-        Scenario {
-            feature: Feature::Json,
-            ..path("paths-json", "30,000 JSON orders", 30_000, ALL)
-        },
-        Scenario {
-            feature: Feature::Gzip,
-            shape: Shape { bytes: 4000, ..usual },
-            ..path("paths-gzip", "15,000 gzipped bodies of 4 KB", 15_000, ALL)
-        },
-        Scenario {
-            feature: Feature::ManualAck,
-            ..path("paths-manual", "30,000 messages, acked by the handler", 30_000, ALL)
-        },
-        Scenario {
-            feature: Feature::NoAck,
-            ..path("paths-none", "30,000 messages in ack mode none", 30_000, ALL)
-        },
-        Scenario {
-            feature: Feature::Simple,
             range: 4..=4,
-            ..path("paths-simple", "30,000 messages, 4 handlers with a channel each", 30_000, ALL)
+            ..with(Feature::Simple, "paths-simple", "4 handlers with a channel each")
         },
-        ordered(1, path("paths-one-key", "30,000 messages with one ordering key", 30_000, LOOPS)),
-        ordered(30_000, path("paths-many-keys", "30,000 messages, a key each", 30_000, LOOPS)),
-        ordered(1_000_000, memory("paths-million-keys", "paths-memory, with a key each")),
+        batches(2, with(Feature::Batch, "paths-batches-of-2", "batches of 2")),
+        batches(1000, with(Feature::Batch, "paths-batches-of-1000", "batches of 1,000")),
+        ordered(1, path("paths-one-key", "one ordering key", USUAL, LOOPS)),
+        ordered(USUAL, path("paths-many-keys", "a key for each message", USUAL, LOOPS)),
         Scenario {
             feature: Feature::Parking,
-            ..path("paths-parking", "10,000 messages, of which half are parked", 10_000, LOOPS)
+            ..path("paths-parking", "half of all messages are parked", 30_000, LOOPS)
         },
         Scenario {
             feature: Feature::Retrying,
             range: 64..=64,
-            ..path("paths-retrying", "10,000 messages, of which half fail once", 10_000, LEVERET)
+            ..path("paths-retrying", "half of all messages fail once", 10_000, LEVERET)
         },
-        idle(),
+        idle(100, "paths-100-idle", "100 containers with nothing to do"),
+        tenfold(
+            "paths-100-idle",
+            1.0,
+            idle(1000, "paths-1000-idle", "1,000 containers with nothing to do"),
+        ),
         latency(),
         memory("paths-memory", "1,000,000 messages from the in-memory broker, on one thread"),
+        ordered(100_000, memory("paths-100k-keys", "paths-memory, with 100,000 keys")),
+        tenfold(
+            "paths-100k-keys",
+            1.0,
+            ordered(1_000_000, memory("paths-1m-keys", "paths-memory, with a key each")),
+        ),
         Scenario {
             feature: Feature::Observed,
             ..memory("paths-observed", "paths-memory, with metrics and traces recorded")
@@ -84,16 +98,30 @@ pub(super) fn all() -> Vec<Scenario> {
 }
 
 fn path(name: &'static str, about: &'static str, count: u64, who: &[Contender]) -> Scenario {
+    let runs = |entry: &Entry| if entry.contender == SpringDefault { 1 } else { 3 };
     Scenario {
         optional: true,
         backlog: tasks(count, 0.0),
-        entries: entries(who).map(|entry| entry.cut_off(20)).collect(),
+        entries: entries(who)
+            .map(|entry| Entry { runs: runs(&entry), ..entry.cut_off(20) })
+            .collect(),
         targets: vec![
             Target::at_most(CpuUs, 1.25).times(BATCH_LOOP),
             Target::at_least(Rate, 1.0).times(Peer(SpringDefault)).on(Subject::Faster),
         ],
         ..scenario(name, about)
     }
+}
+
+/// `base` has ten times the size of `earlier`, so a message may cost about `share` times as much.
+fn tenfold(earlier: &'static str, share: f64, mut base: Scenario) -> Scenario {
+    base.targets.push(Target::at_most(CpuUs, 1.5 * share).times(Earlier(earlier)));
+    base
+}
+
+fn batches(size: u16, base: Scenario) -> Scenario {
+    let sized = |entry: Entry| entry.with(|tuning| tuning.batch_size = Some(size));
+    Scenario { entries: base.entries.into_iter().map(sized).collect(), ..base }
 }
 
 fn entries(who: &[Contender]) -> impl Iterator<Item = Entry> {
@@ -109,15 +137,15 @@ fn memory(name: &'static str, about: &'static str) -> Scenario {
 }
 
 /// Each container handles one message. Then two more, 5 s apart, mark the time that is measured.
-fn idle() -> Scenario {
+fn idle(count: u64, name: &'static str, about: &'static str) -> Scenario {
     Scenario {
-        queue: Queue::Many(1000),
+        queue: Queue::Many(count),
         feature: Feature::Containers,
         stream: Some(Stream { tasks: tasks(2, 0.0), per_second: 0.2 }),
         decisive: IdlePercent,
         entries: entries(LEVERET).collect(),
         targets: vec![Target::at_most(IdlePercent, 1.0), Target::at_most(RssMb, 100.0)],
-        ..path("paths-idle", "1,000 containers with nothing to do", 1000, &[])
+        ..path(name, about, count, &[])
     }
 }
 
@@ -126,7 +154,7 @@ fn latency() -> Scenario {
     Scenario {
         stream: Some(Stream { tasks: tasks(300, 0.0), per_second: 200.0 }),
         decisive: WaitP50Us,
-        entries: entries(&who).map(|entry| entry.runs(2)).collect(),
+        entries: entries(&who).map(|entry| entry.runs(3)).collect(),
         targets: vec![Target::at_most(WaitP50Us, 100.0).above(EACH_LOOP)],
         ..path("paths-latency", "300 lone messages, 5 ms apart", 0, &[])
     }

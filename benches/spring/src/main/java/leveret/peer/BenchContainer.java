@@ -1,10 +1,13 @@
 package leveret.peer;
 
 import com.rabbitmq.client.ConnectionFactory;
-import java.net.URISyntaxException;
-import java.security.GeneralSecurityException;
+import java.io.FileInputStream;
+import java.security.KeyStore;
+import java.security.cert.CertificateFactory;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
+import javax.net.ssl.SSLContext;
+import javax.net.ssl.TrustManagerFactory;
 import org.springframework.amqp.rabbit.connection.CachingConnectionFactory;
 import org.springframework.amqp.rabbit.listener.AbstractMessageListenerContainer;
 import org.springframework.amqp.rabbit.listener.DirectMessageListenerContainer;
@@ -13,9 +16,6 @@ import org.springframework.core.task.VirtualThreadTaskExecutor;
 
 /** A listener container and its connection, set up as a job asks. */
 final class BenchContainer implements AutoCloseable {
-    /** How long the direct container may hold back the acks of a partial batch. */
-    private static final long ACK_TIMEOUT_MS = 50;
-
     private final CachingConnectionFactory connections;
     private final AbstractMessageListenerContainer container;
     /** Where the direct container's handlers run; null for the simple container. */
@@ -63,11 +63,13 @@ final class BenchContainer implements AutoCloseable {
         }
     }
 
-    private static CachingConnectionFactory connectionFactory(Job job)
-            throws URISyntaxException, GeneralSecurityException {
+    private static CachingConnectionFactory connectionFactory(Job job) throws Exception {
         var client = new ConnectionFactory();
         client.setAutomaticRecoveryEnabled(false); // Spring's default: containers do the recovering.
         client.setRequestedChannelMax(0); // Accept the broker's limit, even above the client's 2047.
+        if (job.caFile() != null) {
+            client.useSslProtocol(trusting(job.caFile()));
+        }
         client.setUri(job.url());
 
         var connections = new CachingConnectionFactory(client);
@@ -79,6 +81,19 @@ final class BenchContainer implements AutoCloseable {
             }
         });
         return connections;
+    }
+
+    private static SSLContext trusting(String caFile) throws Exception {
+        var store = KeyStore.getInstance(KeyStore.getDefaultType());
+        store.load(null);
+        try (var pem = new FileInputStream(caFile)) {
+            store.setCertificateEntry("ca", CertificateFactory.getInstance("X.509").generateCertificate(pem));
+        }
+        var trust = TrustManagerFactory.getInstance(TrustManagerFactory.getDefaultAlgorithm());
+        trust.init(store);
+        var context = SSLContext.getInstance("TLS");
+        context.init(null, trust.getTrustManagers(), null);
+        return context;
     }
 
     private static SimpleMessageListenerContainer simple(Job job) {
@@ -108,8 +123,6 @@ final class BenchContainer implements AutoCloseable {
         container.setConsumersPerQueue(job.maxConsumers());
         if (tuning.batchSize() != null) {
             container.setMessagesPerAck(tuning.batchSize());
-            container.setAckTimeout(ACK_TIMEOUT_MS);
-            container.setMonitorInterval(ACK_TIMEOUT_MS);
         }
         if (tuning.recoveryIntervalMs() != null) {
             // Once it has started, this paces its restarts, and caps the monitor interval too.

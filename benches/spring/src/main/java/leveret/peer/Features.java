@@ -2,6 +2,7 @@ package leveret.peer;
 
 import com.rabbitmq.client.MessageProperties;
 import java.util.List;
+import java.util.Objects;
 import org.springframework.amqp.core.AcknowledgeMode;
 import org.springframework.amqp.core.BatchMessageListener;
 import org.springframework.amqp.core.MessageListener;
@@ -29,11 +30,11 @@ final class Features {
     /** Turns the job's feature on, and sets a listener that uses it. */
     static void install(Job job, AbstractMessageListenerContainer container, Workload workload) {
         MessageListener listener = switch (job.feature()) {
-            case PLAIN, DIRECT, SIMPLE -> workload;
+            case PLAIN, DIRECT, SIMPLE, TLS -> workload;
             case BATCH -> {
                 var simple = (SimpleMessageListenerContainer) container;
                 simple.setConsumerBatchEnabled(true);
-                simple.setBatchSize(BATCH_SIZE);
+                simple.setBatchSize(Objects.requireNonNullElse(job.tuning().batchSize(), BATCH_SIZE));
                 yield (BatchMessageListener) batch -> batch.forEach(workload::onMessage);
             }
             case TRANSACTED -> {

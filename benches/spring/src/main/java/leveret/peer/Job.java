@@ -9,6 +9,7 @@ import java.util.List;
 /** The JSON job that the harness passes on the command line. */
 record Job(
         String url,
+        String caFile,
         String queue,
         List<String> queues,
         String outputQueue,
@@ -54,6 +55,7 @@ record Job(
         @SerializedName("simple") SIMPLE,
         @SerializedName("json") JSON,
         @SerializedName("gzip") GZIP,
+        @SerializedName("tls") TLS,
         @SerializedName("manual_ack") MANUAL_ACK,
         @SerializedName("no_ack") NO_ACK
     }
@@ -95,7 +97,7 @@ record Job(
         // A commit for each message would make the warm-up far longer than the run.
         var batchSize = feature == Feature.TRANSACTED ? Integer.valueOf(50) : tuning.batchSize;
         var single = new Tuning(tuning.direct, 1, tuning.prefetch, batchSize, false, null, useVirtualThreads());
-        return new Job(url, warmupQueue, List.of(warmupQueue), "nowhere", null, 0, warmupMessages, 1, 1,
+        return new Job(url, caFile, warmupQueue, List.of(warmupQueue), "nowhere", null, 0, warmupMessages, 1, 1,
                 new Work(Kind.NONE, null), feature, single);
     }
 

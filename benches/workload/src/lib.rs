@@ -4,6 +4,7 @@
 //! whose bodies are [`Task`]s, prints one [`Event`] a line, and exits when its standard input
 //! closes. `benches/spring` does the same in Java.
 
+pub mod body;
 mod protocol;
 mod workload;
 

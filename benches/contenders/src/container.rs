@@ -1,45 +1,32 @@
 //! leveret, with nothing set but its concurrency and the job's feature.
 
 use std::hint::black_box;
+use std::sync::Arc;
 use std::time::Duration;
-use std::{io, thread};
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
-use leveret::amqp::{Publication, Queue};
-use leveret::testkit::MemoryBroker;
+use leveret::amqp::Publication;
+use leveret::backend::{Backend, Endpoint, Tls};
 use leveret::transform::Decompress;
 use leveret::{
-    Ack, AckMode, Batch, Broker, Client, Container, ContainerBuilder, Failure, Json, Layout,
-    Message, OnFailure, Outbox, Reply,
+    Ack, AckMode, Batch, Container, ContainerBuilder, Failure, Json, Layout, Message, OnFailure,
+    Outbox, Reply,
 };
+use leveret_core::Broker;
+use leveret_workload::body::{self, Order};
 use leveret_workload::{Feature, Job, Workload};
-use metrics_exporter_prometheus::PrometheusBuilder;
 
-use crate::payload::{self, Order};
-
-pub(super) async fn on_rabbitmq(job: &Job, client: Client) -> Result<()> {
-    consume(job, &Broker::builder(&job.url).backend(client).build()?).await
+/// Consumes from RabbitMQ. It passes the facade by, which in this workspace links every client.
+pub async fn through(backend: impl Backend, job: &Job) -> Result<()> {
+    let mut endpoint: Endpoint = job.url.parse()?;
+    if job.ca_file.is_some() {
+        endpoint.tls = Some(Tls::load(job.ca_file.clone(), None)?);
+    }
+    consume(job, &Broker::new(Arc::new(backend), vec![endpoint])?).await
 }
 
-/// The figures include the in-memory broker's own work and its backlog.
-pub(super) async fn in_memory(job: &Job) -> Result<()> {
-    let rabbit = MemoryBroker::new();
-    rabbit.set_history(false);
-    rabbit.declare(Queue::durable(&job.queue));
-    let message =
-        |serial| Publication::to_queue(&job.queue).body(payload::numbered(Duration::ZERO, serial));
-    match job.feature {
-        Feature::Ordered(_) => (0..job.messages).for_each(|at| _ = rabbit.publish(message(at))),
-        _ => rabbit.publish_many(message(0), job.messages as usize),
-    }
-    consume(job, &Broker::with_backend(rabbit)).await
-}
-
-async fn consume(job: &Job, broker: &Broker) -> Result<()> {
-    if job.feature == Feature::Observed {
-        observe()?;
-    }
+pub(crate) async fn consume(job: &Job, broker: &Broker) -> Result<()> {
     let workload = Workload::start(job);
     let queues_each = if job.feature == Feature::Containers { 1 } else { job.queues.len() };
     let containers = try_join_all(job.queues.chunks(queues_each).map(|queues| {
@@ -51,19 +38,6 @@ async fn consume(job: &Job, broker: &Broker) -> Result<()> {
     Ok(containers[0].stopped().await?)
 }
 
-/// Records as a service would, and throws the output away.
-fn observe() -> Result<()> {
-    tracing_subscriber::fmt().with_writer(io::sink).init();
-    let metrics = PrometheusBuilder::new().install_recorder()?;
-    thread::spawn(move || {
-        loop {
-            thread::sleep(Duration::from_secs(1));
-            black_box(metrics.render());
-        }
-    });
-    Ok(())
-}
-
 fn configure(job: &Job, mut builder: ContainerBuilder) -> ContainerBuilder {
     let (min, max) = job.consumers();
     builder = builder.concurrency(usize::from(min)..=usize::from(max));
@@ -72,13 +46,16 @@ fn configure(job: &Job, mut builder: ContainerBuilder) -> ContainerBuilder {
         builder = builder.on_failure(OnFailure::ParkIn(job.parking_queue.clone()));
     }
     match job.feature {
+        Feature::Batch => {
+            builder.batch(job.tuning.batch_size.unwrap_or(100), Duration::from_millis(100))
+        }
         Feature::Transacted => builder.transacted(true),
         Feature::Direct => builder.layout(Layout::Direct),
         Feature::Simple => builder.layout(Layout::Simple),
         Feature::Gzip => builder.post_process(Decompress::default()),
         Feature::NoAck => builder.ack_mode(AckMode::None),
         Feature::Ordered(keys) => {
-            builder.order_by(move |message| payload::serial(message.body()) % keys)
+            builder.order_by(move |message| body::serial(message.body()) % keys)
         }
         _ => builder,
     }
@@ -131,17 +108,13 @@ async fn start(
         Feature::Parking => {
             let handler = move |message: Message| async move {
                 workload.handle(message.body()).await;
-                if payload::is_bad(message.body()) {
-                    Err(Failure::permanent("bad"))
-                } else {
-                    Ok(())
-                }
+                if body::is_bad(message.body()) { Err(Failure::permanent("bad")) } else { Ok(()) }
             };
             builder.start(handler).await
         }
         Feature::Retrying => {
             let handler = move |message: Message| async move {
-                if payload::is_bad(message.body()) && message.attempt() == 1 {
+                if body::is_bad(message.body()) && message.attempt() == 1 {
                     return Err("not yet");
                 }
                 workload.handle(message.body()).await;

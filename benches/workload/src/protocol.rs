@@ -1,5 +1,6 @@
 //! The messages between the harness and a contender.
 
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub struct Job {
     /// The broker.
     pub url: String,
+    /// The authority to trust, if the URL is `amqps://`.
+    pub ca_file: Option<PathBuf>,
     /// The broker's HTTP API, which shove's autoscaler polls.
     pub management_url: String,
     /// The port of the stream protocol, if the queue is a stream.
@@ -69,7 +72,7 @@ pub enum Work {
 pub enum Feature {
     /// Nothing.
     Plain,
-    /// The handler takes a hundred messages at once.
+    /// The handler takes a hundred messages at once, or [`Tuning::batch_size`].
     Batch,
     /// The handler publishes a copy of the body, which commits with the ack.
     Transacted,
@@ -95,6 +98,8 @@ pub enum Feature {
     Retrying,
     /// Each queue has a container of its own.
     Containers,
+    /// The connection is in TLS.
+    Tls,
     /// Metrics and traces are recorded.
     Observed,
 }
@@ -111,7 +116,7 @@ pub struct Tuning {
     pub eager: bool,
     /// Spring: the direct container instead of the simple one.
     pub direct: bool,
-    /// Spring: messages per ack.
+    /// Messages per ack in Spring, or per batch.
     pub batch_size: Option<u16>,
     /// Spring: the time between attempts to reconnect.
     pub recovery_interval_ms: Option<u32>,

@@ -1,0 +1,12 @@
+//! The contenders that read a stream.
+
+use leveret_contenders::{play, stream};
+
+fn main() -> anyhow::Result<()> {
+    play(|name, job| async move {
+        match name.as_str() {
+            "stream-loop" => stream::by_hand(&job).await,
+            _ => stream::container(&job).await,
+        }
+    })
+}
