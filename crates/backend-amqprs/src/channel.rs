@@ -42,11 +42,7 @@ impl AmqprsChannel {
         let own = |message: &Publication| {
             let mut route = BasicPublishArguments::new(&message.exchange, &message.routing_key);
             route.mandatory = message.mandatory;
-            (
-                convert::basic_properties(message, self.driver.link.texts),
-                message.body.to_vec(),
-                route,
-            )
+            (convert::basic_properties(message), message.body.to_vec(), route)
         };
         let batch: Vec<_> = batch.iter().map(own).collect();
         let sent = self.driver.call(async |client| {

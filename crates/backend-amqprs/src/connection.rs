@@ -17,7 +17,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::callbacks::{ChannelEvents, ConnectionEvents};
 use crate::channel::AmqprsChannel;
-use crate::convert::Texts;
+use crate::detour::Detour;
 use crate::driver::Driver;
 use crate::error;
 use crate::relay::Relay;
@@ -47,7 +47,7 @@ enum Request {
 /// What a connection shares with its channels.
 pub(crate) struct Link {
     cause: OnceLock<BackendError>,
-    pub(crate) texts: Texts,
+    pub(crate) detour: Arc<Detour>,
     /// Tells the channels to close.
     pub(crate) closing: CancellationToken,
     /// amqprs's reader has exited.
@@ -59,11 +59,11 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    fn new(channel_max: u16, texts: Texts) -> Self {
+    fn new(channel_max: u16, detour: Arc<Detour>) -> Self {
         let ids = usize::from(if channel_max == 0 { u16::MAX } else { channel_max });
         Self {
             cause: OnceLock::new(),
-            texts,
+            detour,
             closing: CancellationToken::new(),
             gone: CancellationToken::new(),
             free_ids: Semaphore::new(ids),
@@ -93,23 +93,15 @@ impl Link {
 }
 
 impl AmqprsConnection {
-    pub(crate) async fn open(endpoint: &Endpoint, relay: Option<Relay>) -> Result<Self> {
-        let Endpoint { host, port, username, connection_name, .. } = endpoint;
-        let mut arguments = match &relay {
-            Some(relay) => relay.arguments(),
-            None => OpenConnectionArguments::new(host, *port, username, endpoint.password())
-                .connection_name(connection_name)
-                .finish(),
-        };
+    pub(crate) async fn open(endpoint: &Endpoint) -> Result<Self> {
+        let (relay, detour) = (Relay::open(endpoint).await?, Arc::<Detour>::default());
+        let mut arguments = relay.arguments();
         arguments.virtual_host(&endpoint.vhost).heartbeat(endpoint.heartbeat);
-        let texts = if relay.is_some() { Texts::Escaped } else { Texts::Plain };
-        let relay = relay.map(|relay| AbortOnDropHandle::new(tokio::spawn(relay.run())));
+        let relay = AbortOnDropHandle::new(tokio::spawn(relay.run(detour.clone())));
         let (reply, opened) = oneshot::channel();
         tokio::spawn(async move {
-            run_connection(arguments, texts, reply).await;
-            if let Some(relay) = relay {
-                let _ = timeout(RELAY_GRACE, relay).await;
-            }
+            run_connection(arguments, detour, reply).await;
+            let _ = timeout(RELAY_GRACE, relay).await;
         });
         opened.await.unwrap_or_else(|_| Err(error::connection_lost()))
     }
@@ -165,7 +157,7 @@ impl Drop for AmqprsConnection {
 /// The life of a connection.
 async fn run_connection(
     arguments: OpenConnectionArguments,
-    texts: Texts,
+    detour: Arc<Detour>,
     mut reply: Reply<AmqprsConnection>,
 ) {
     let mut handshake = pin!(amqprs::connection::Connection::open(&arguments));
@@ -177,7 +169,7 @@ async fn run_connection(
         Ok(client) => client,
         Err(error) => return drop(reply.send(Err(error::classify_connect(error)))),
     };
-    let link = Arc::new(Link::new(client.channel_max(), texts));
+    let link = Arc::new(Link::new(client.channel_max(), detour));
     // If this fails the callback is dropped, which ends the link.
     let _ = client.register_callback(ConnectionEvents(link.clone())).await;
     let (requests, mut inbox) = mpsc::unbounded_channel();

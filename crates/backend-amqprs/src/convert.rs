@@ -9,12 +9,12 @@ use amqprs::{
 use leveret_core::amqp::{Properties, Publication, Table, Value};
 use leveret_core::backend::transport::{escape, unescape};
 
-/// How amqprs holds the string values of a table.
+/// Whether the relay will unescape the string values of a table.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Texts {
-    /// As they are, so only if they are UTF-8.
+enum Texts {
+    /// Those of arguments go as they are, so only if they are UTF-8.
     Plain,
-    /// In the form that the relay gives to headers.
+    /// Those of headers can be any bytes.
     Escaped,
 }
 
@@ -36,12 +36,12 @@ pub(crate) fn properties(from: &BasicProperties) -> Properties {
     }
 }
 
-pub(crate) fn basic_properties(message: &Publication, texts: Texts) -> BasicProperties {
+pub(crate) fn basic_properties(message: &Publication) -> BasicProperties {
     let from = message.properties.clone();
     BasicProperties::new(
         from.content_type,
         from.content_encoding,
-        (!message.headers.is_empty()).then(|| table_of(&message.headers, texts)),
+        (!message.headers.is_empty()).then(|| table_of(&message.headers, Texts::Escaped)),
         Some(if from.persistent { DELIVERY_MODE_PERSISTENT } else { DELIVERY_MODE_TRANSIENT }),
         from.priority,
         from.correlation_id,
@@ -56,8 +56,8 @@ pub(crate) fn basic_properties(message: &Publication, texts: Texts) -> BasicProp
     )
 }
 
-pub(crate) fn table(from: &FieldTable, texts: Texts) -> Table {
-    from.as_ref().iter().map(|(name, field)| (name.to_string(), value(field, texts))).collect()
+pub(crate) fn table(from: &FieldTable) -> Table {
+    from.as_ref().iter().map(|(name, field)| (name.to_string(), value(field))).collect()
 }
 
 /// The arguments of a method, which the relay leaves alone.
@@ -74,7 +74,7 @@ fn table_of(from: &Table, texts: Texts) -> FieldTable {
     fields
 }
 
-pub(crate) fn value(from: &FieldValue, texts: Texts) -> Value {
+pub(crate) fn value(from: &FieldValue) -> Value {
     match from {
         FieldValue::V => Value::Null,
         FieldValue::t(flag) => Value::Bool(*flag),
@@ -88,16 +88,11 @@ pub(crate) fn value(from: &FieldValue, texts: Texts) -> Value {
         FieldValue::f(n) => Value::F32(*n),
         FieldValue::d(n) => Value::F64(*n),
         FieldValue::D(n) => decimal(n).unwrap_or(Value::Null),
-        FieldValue::S(text) if texts == Texts::Escaped => {
-            Value::Text(unescape(text.as_ref().as_bytes()).into())
-        }
-        FieldValue::S(text) => text.as_ref().as_str().into(),
+        FieldValue::S(text) => Value::Text(unescape(text.as_ref().as_bytes()).into()),
         FieldValue::x(bytes) => Value::Bytes(bytes.clone().into()),
         FieldValue::T(seconds) => Value::Timestamp(*seconds),
-        FieldValue::A(items) => {
-            Value::Array(Vec::from(items.clone()).iter().map(|item| value(item, texts)).collect())
-        }
-        FieldValue::F(fields) => Value::Table(table(fields, texts)),
+        FieldValue::A(items) => Value::Array(Vec::from(items.clone()).iter().map(value).collect()),
+        FieldValue::F(fields) => Value::Table(table(fields)),
     }
 }
 

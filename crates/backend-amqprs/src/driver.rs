@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::confirms::Confirms;
 use crate::connection::Link;
+use crate::detour::Shelf;
 use crate::error;
 use crate::subscription::Consumers;
 
@@ -40,6 +41,7 @@ pub(crate) struct Driver {
     silent: CancellationToken,
     pub(crate) confirms: Mutex<Confirms>,
     pub(crate) consumers: Consumers,
+    pub(crate) shelf: Arc<Shelf>,
 }
 
 /// amqprs sends on a closed channel without a check. The broker then ends the connection, or
@@ -58,6 +60,7 @@ impl Driver {
     ) -> (Arc<Self>, mpsc::UnboundedReceiver<Job>) {
         let (jobs, inbox) = mpsc::unbounded_channel();
         let driver = Self {
+            shelf: link.detour.open(client.channel_id()),
             gate: Mutex::new(Gate { client: Ok(client), backlog: 0 }),
             jobs,
             closing: link.closing.child_token(),

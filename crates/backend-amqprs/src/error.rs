@@ -6,11 +6,9 @@ use leveret_core::backend::{BackendError, ErrorKind};
 /// Classifies a failure to connect and log in.
 pub(crate) fn classify_connect(error: Error) -> BackendError {
     match &error {
-        Error::NetworkError(text) if is_hang_up(text) => BackendError::new(
-            ErrorKind::Connection,
-            "the broker hung up during the handshake, so it may have refused the login; \
-             check the user and the password",
-        ),
+        Error::NetworkError(text) if is_hang_up(text) => {
+            BackendError::new(ErrorKind::Connection, "the broker hung up during the handshake")
+        }
         Error::ConnectionOpenError(text) => match close_reply(text) {
             Some((code, reply)) => BackendError::from_handshake_reply(code, reply),
             None => BackendError::new(ErrorKind::Connection, text.as_str()),

@@ -4,7 +4,8 @@
 //!
 //! amqprs opens its own socket, ends the connection on any text that is not UTF-8, and overflows
 //! its stack on deeply nested headers. So each connection passes through a relay in this process,
-//! on a loopback port, which repairs such messages and does TLS. [`Amqprs::direct`] leaves it out.
+//! on a loopback port, which repairs such messages and does TLS.
+//! Bodies go from the relay straight to their deliveries, so the hop costs next to nothing.
 //!
 //! # Limits of the client
 //!
@@ -23,6 +24,7 @@ mod channel;
 mod confirms;
 mod connection;
 mod convert;
+mod detour;
 mod driver;
 mod error;
 mod relay;
@@ -32,26 +34,13 @@ use leveret_core::backend::{Backend, Connection, Endpoint, Result, async_trait};
 
 /// Reaches RabbitMQ through [amqprs].
 #[derive(Clone, Debug, Default)]
-pub struct Amqprs {
-    direct: bool,
-}
+#[non_exhaustive]
+pub struct Amqprs {}
 
 impl Amqprs {
-    /// A backend that no message can harm.
+    /// The backend.
     pub fn new() -> Self {
         Self::default()
-    }
-
-    /// Saves the hop through the relay, for queues whose every producer is trusted. TLS takes the
-    /// relay all the same. Without it:
-    ///
-    /// - **Headers that are nested thousands of levels deep abort the process.**
-    /// - Text that is not UTF-8, header values included, ends the connection that receives it.
-    ///   Such a header value is published as a byte array.
-    /// - RabbitMQ does not say that a user or password is wrong and only hangs up, so that error
-    ///   has the kind [`Connection`](leveret_core::backend::ErrorKind::Connection).
-    pub fn direct() -> Self {
-        Self { direct: true }
     }
 }
 
@@ -62,10 +51,6 @@ impl Backend for Amqprs {
     }
 
     async fn connect(&self, endpoint: &Endpoint) -> Result<Box<dyn Connection>> {
-        let relay = match self.direct && endpoint.tls.is_none() {
-            true => None,
-            false => Some(relay::Relay::open(endpoint).await?),
-        };
-        Ok(Box::new(connection::AmqprsConnection::open(endpoint, relay).await?))
+        Ok(Box::new(connection::AmqprsConnection::open(endpoint).await?))
     }
 }

@@ -6,6 +6,8 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
 
 use amqprs::connection::OpenConnectionArguments;
 use amqprs::security::SecurityCredentials;
@@ -13,8 +15,14 @@ use leveret_core::backend::transport::{Transport, Utf8Only, connect_error};
 use leveret_core::backend::{Endpoint, Result};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::time::Instant;
+
+use crate::detour::Detour;
 
 const GREETING: &[u8; 8] = b"AMQP\0\0\x09\x01";
+const HEARTBEAT: [u8; 8] = [8, 0, 0, 0, 0, 0, 0, 0xce];
+/// The longest that amqprs hears nothing while a body arrives.
+const SILENCE: Duration = Duration::from_millis(500);
 const BUFFER_SIZE: usize = 64 * 1024;
 
 /// A connection to the broker that waits for amqprs.
@@ -61,7 +69,7 @@ impl Relay {
     }
 
     /// Carries the bytes of both sides until both have ended.
-    pub(crate) async fn run(self) -> io::Result<()> {
+    pub(crate) async fn run(self, detour: Arc<Detour>) -> io::Result<()> {
         let Self { key, listener, mut broker, start, start_ok, .. } = self;
         let (mut client, _) = listener.accept().await?;
         drop(listener);
@@ -70,7 +78,7 @@ impl Relay {
         broker.flush().await?;
         let (from_client, to_client) = client.split();
         let (from_broker, to_broker) = tokio::io::split(broker);
-        tokio::join!(carry(from_broker, to_client), carry(from_client, to_broker));
+        tokio::join!(carry_in(from_broker, to_client, &detour), carry_out(from_client, to_broker));
         Ok(())
     }
 }
@@ -85,7 +93,35 @@ async fn admit(client: &mut TcpStream, start: &[u8], key: &str) -> io::Result<()
 }
 
 /// An error is passed on as the end of the stream, behind all that came before it.
-async fn carry(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
+async fn carry_in(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    detour: &Detour,
+) {
+    let (mut buffer, mut filled) = (vec![0; BUFFER_SIZE], 0);
+    let (mut frames, mut told) = (Vec::new(), Instant::now());
+    while let Ok(count @ 1..) = from.read(&mut buffer[filled..]).await {
+        filled += count;
+        let whole = detour.sift(&buffer[..filled], &mut frames);
+        if whole > 0 {
+            buffer.copy_within(whole..filled, 0);
+            filled -= whole;
+        } else if filled == buffer.len() {
+            buffer.resize(2 * filled, 0);
+        }
+        if frames.is_empty() && told.elapsed() > SILENCE {
+            frames.extend(HEARTBEAT);
+        }
+        if !frames.is_empty() {
+            let Ok(()) = to.write_all(&frames).await else { break };
+            frames.clear();
+            told = Instant::now();
+        }
+    }
+    let _ = to.shutdown().await;
+}
+
+async fn carry_out(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
     let mut buffer = vec![0; BUFFER_SIZE];
     while let Ok(count @ 1..) = from.read(&mut buffer).await
         && to.write_all(&buffer[..count]).await.is_ok()
@@ -152,7 +188,10 @@ mod tests {
         let relay = Relay::open(&endpoint).await.unwrap();
         let mut stranger = TcpStream::connect(relay.address).await.unwrap();
         stranger.write_all(&[*GREETING, empty_method].concat()).await.unwrap();
-        assert_eq!(relay.run().await.unwrap_err().kind(), io::ErrorKind::PermissionDenied);
+        assert_eq!(
+            relay.run(Arc::default()).await.unwrap_err().kind(),
+            io::ErrorKind::PermissionDenied
+        );
         assert_eq!(broker.await.unwrap(), GREETING);
     }
 }

@@ -12,7 +12,7 @@ use leveret_core::backend::{Delivery, End, Subscription};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::convert::{self, Texts};
+use crate::convert;
 use crate::driver::Driver;
 
 /// The most deliveries that one poll takes.
@@ -70,34 +70,26 @@ impl Subscription for AmqprsSubscription {
             });
             return Poll::Ready(Err(end.clone()));
         }
-        let texts = self.driver.link.texts;
-        out.extend(self.batch.drain(..).filter_map(|message| wrap(message, texts)));
+        let mut shelf = self.driver.shelf.lock();
+        out.extend(self.batch.drain(..).filter_map(|message| {
+            // The parts are optional only while amqprs assembles the message.
+            let (method, properties) = message.deliver.zip(message.basic_properties)?;
+            let body = shelf.remove(&method.delivery_tag()).or(message.content)?;
+            Some(Arc::new(AmqprsDelivery { method, properties, body }) as Arc<dyn Delivery>)
+        }));
         Poll::Ready(Ok(()))
     }
-}
-
-/// The parts are optional only while amqprs assembles the message.
-fn wrap(message: ConsumerMessage, texts: Texts) -> Option<Arc<dyn Delivery>> {
-    Some(Arc::new(AmqprsDelivery {
-        method: message.deliver?,
-        properties: message.basic_properties?,
-        body: message.content?,
-        texts,
-    }))
 }
 
 struct AmqprsDelivery {
     method: Deliver,
     properties: BasicProperties,
     body: Vec<u8>,
-    texts: Texts,
 }
 
 impl AmqprsDelivery {
     fn field(&self, name: &str) -> Option<&FieldValue> {
-        // A lookup by key would allocate the key.
-        let mut headers = self.properties.headers()?.as_ref().iter();
-        headers.find(|(key, _)| key.as_ref() == name).map(|(_, field)| field)
+        self.properties.headers()?.get(&name.try_into().ok()?)
     }
 }
 
@@ -127,11 +119,11 @@ impl Delivery for AmqprsDelivery {
     }
 
     fn header(&self, name: &str) -> Option<Value> {
-        self.field(name).map(|field| convert::value(field, self.texts))
+        self.field(name).map(convert::value)
     }
 
     fn headers(&self) -> Table {
-        self.properties.headers().map(|all| convert::table(all, self.texts)).unwrap_or_default()
+        self.properties.headers().map(convert::table).unwrap_or_default()
     }
 
     fn defect(&self) -> Option<&str> {

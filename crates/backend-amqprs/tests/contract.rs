@@ -18,14 +18,11 @@ leveret_testkit::network_contract!(
 
 #[tokio::test]
 #[ignore = "needs RabbitMQ; run cargo xtask ci"]
-async fn a_wrong_password_is_named_or_without_the_relay_suggested() {
+async fn a_wrong_password_is_named_and_not_shown() {
     let Endpoint { host, port, .. } = endpoint_from_env();
     let endpoint = format!("amqp://guest:s3cret@{host}:{port}").parse().unwrap();
     let error = Amqprs::new().connect(&endpoint).await.err().expect("the login must fail");
     assert_eq!(error.kind(), ErrorKind::Login, "{error}");
-    let error = Amqprs::direct().connect(&endpoint).await.err().expect("the login must fail");
-    assert_eq!(error.kind(), ErrorKind::Connection);
-    assert!(error.to_string().contains("may have refused the login"), "{error}");
     assert!(!format!("{error} {error:?}").contains("s3cret"));
 }
 

@@ -6,7 +6,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::Message;
-use crate::amqp::{Publication, Queue, Value};
+use crate::amqp::{MAX_NAME, Publication, Queue, Value};
 use crate::backend::Delivery;
 
 pub(crate) const REASON: &str = "x-exception-message";
@@ -30,8 +30,11 @@ pub(crate) fn default_parking_name(queue: &str) -> String {
 }
 
 pub(crate) fn parking_queue(name: &str) -> Queue {
-    // Before RabbitMQ 4.0, -1 does not mean "no limit". This does in effect, on any version.
-    Queue::quorum(name).argument("x-delivery-limit", i32::MAX)
+    Queue::quorum(name)
+        // Before RabbitMQ 4.0, -1 does not mean "no limit". This does in effect, on any version.
+        .argument("x-delivery-limit", i32::MAX)
+        // A policy that limits its length must not drop what it holds.
+        .argument("x-overflow", "reject-publish")
 }
 
 /// One queue for each delay, since messages expire only at the head.
@@ -48,9 +51,13 @@ pub(crate) fn delay_queue(queue: &str, delay: Duration) -> Queue {
 
 /// Holds an empty message for each run of one suspect that has begun and not ended.
 pub(crate) fn trial_queue(message: &Message) -> Queue {
-    Queue::durable(format!("{}.trial.{:016x}", message.queue(), message.fingerprint()))
-        .argument("x-queue-type", "classic")
-        .argument("x-expires", 24 * 3600 * 1000)
+    let (queue, suffix) = (message.queue(), format!(".trial.{:016x}", message.fingerprint()));
+    Queue::durable(format!(
+        "{}{suffix}",
+        &queue[..queue.floor_char_boundary(MAX_NAME - suffix.len())]
+    ))
+    .argument("x-queue-type", "classic")
+    .argument("x-expires", 24 * 3600 * 1000)
 }
 
 pub(crate) fn parked(message: &Message, parking: &str, reason: &str) -> Publication {

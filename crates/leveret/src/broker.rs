@@ -17,10 +17,6 @@ pub enum Client {
     Lapin,
     /// The `amqprs` crate.
     Amqprs,
-    /// The `amqprs` crate without the relay that guards it, which saves a hop over loopback. Use
-    /// it only if every producer is trusted: text that is not UTF-8 then ends the connection, and
-    /// headers that are nested thousands of levels deep abort the process.
-    AmqprsDirect,
 }
 
 impl Default for Client {
@@ -37,8 +33,6 @@ impl Client {
             Self::Lapin => Ok(Arc::new(leveret_lapin::Lapin::new())),
             #[cfg(feature = "amqprs")]
             Self::Amqprs => Ok(Arc::new(leveret_amqprs::Amqprs::new())),
-            #[cfg(feature = "amqprs")]
-            Self::AmqprsDirect => Ok(Arc::new(leveret_amqprs::Amqprs::direct())),
             #[allow(unreachable_patterns)]
             missing => {
                 let feature = if missing == Self::Lapin { "lapin" } else { "amqprs" };

@@ -6,7 +6,11 @@ use crate::site::{Site, failure};
 /// A site whose parking queue holds these reasons and bodies, the first from long ago.
 fn with_parked<'a>(messages: impl IntoIterator<Item = (&'a str, &'a str)>) -> Site {
     let site = Site::new();
-    site.declare(Queue::quorum(&site.parking).argument("x-delivery-limit", i32::MAX));
+    site.declare(
+        Queue::quorum(&site.parking)
+            .argument("x-delivery-limit", i32::MAX)
+            .argument("x-overflow", "reject-publish"),
+    );
     let copies = Vec::from_iter(messages.into_iter().enumerate().map(|(index, (reason, body))| {
         let parked_at = if index == 0 { 1_700_000_000 } else { u64::MAX >> 2 };
         Publication::to_queue(&site.parking)

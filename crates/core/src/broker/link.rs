@@ -6,13 +6,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep_until};
 
 use super::renewal::Renewal;
-use crate::Error;
-use crate::amqp::{Declaration, QueueInfo};
 use crate::backend::{BackendError, Channel, Connection, Endpoint, ErrorKind, Result, Settlement};
 
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Once 32 settlements are on their way to a quorum queue, RabbitMQ holds later ones in the
+/// channel, and a close discards those without a word. Only another subscription would tell when
+/// they are through, and it could take a message. So a close after this many frames waits this long.
+const SPATE: (usize, Duration) = (24, Duration::from_millis(200));
 
 pub(super) async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(limit, call).await.unwrap_or_else(|_| {
@@ -55,6 +59,8 @@ pub(crate) struct Link {
     channel: Box<dyn Channel>,
     /// True while a call is under way, and so for good once one was dropped midway.
     in_call: Mutex<bool>,
+    /// The settlements sent since the last pause, and when the last of them was.
+    spate: parking_lot::Mutex<Option<(usize, Instant)>>,
     /// Its place in the pool, until it is released.
     shared: parking_lot::Mutex<Option<Arc<Shared>>>,
     _connection: Arc<dyn Connection>,
@@ -63,7 +69,13 @@ pub(crate) struct Link {
 impl Link {
     pub(super) fn new(channel: Box<dyn Channel>, shared: Arc<Shared>) -> Self {
         let _connection = shared.connection.clone();
-        Self { channel, in_call: Mutex::new(false), shared: Some(shared).into(), _connection }
+        Self {
+            channel,
+            in_call: Mutex::new(false),
+            spate: None.into(),
+            shared: Some(shared).into(),
+            _connection,
+        }
     }
 
     /// Lets the connection count as idle, although handles may still point at this channel.
@@ -102,28 +114,10 @@ impl Link {
         .await
     }
 
-    /// Declares anything. For a queue, gives what the broker says of it.
-    pub(crate) async fn declare(&self, what: &Declaration) -> Result<Option<QueueInfo>, Error> {
-        let (result, kind, name) = match what {
-            Declaration::Queue(queue) => {
-                (self.call(|c| c.declare_queue(queue)).await.map(Some), "queue", &queue.name)
-            }
-            Declaration::Exchange(exchange) => {
-                let declared = self.call(|c| c.declare_exchange(exchange)).await;
-                (declared.map(|()| None), "exchange", &exchange.name)
-            }
-            Declaration::Binding(binding) => {
-                let bound = self.call(|c| c.bind(binding)).await;
-                (bound.map(|()| None), "a binding to", &binding.queue)
-            }
-        };
-        result.map_err(|cause| match cause.to_string().contains("inequivalent arg") {
-            true => Error::Mismatch { what: format!("{kind} {name:?}"), cause },
-            false => Error::broker(format!("declare {kind} {name:?}"), cause),
-        })
-    }
-
     pub(crate) fn settle(&self, settlement: Settlement) -> Result<()> {
+        let (mut spate, now) = (self.spate.lock(), Instant::now());
+        let before = spate.filter(|(_, last)| now - *last < SPATE.1);
+        *spate = Some((1 + before.map_or(0, |(frames, _)| frames), now));
         self.channel.settle(settlement)
     }
 
@@ -136,16 +130,12 @@ impl Link {
         self.shared.lock().iter().for_each(|shared| shared.kept.store(true, Relaxed));
     }
 
+    /// Closes the channel behind every settlement.
     pub(crate) async fn close(&self) -> Result<()> {
-        within(CALL_TIMEOUT, self.channel.close()).await
-    }
-
-    /// Runs `work` and then closes the channel, whose fate no longer matters.
-    pub(crate) async fn closing<T>(&self, work: impl Future<Output = T>) -> T {
-        let result = work.await;
-        if self.is_open() && self.in_call.try_lock().is_ok_and(|in_call| !*in_call) {
-            self.close().await.ok();
+        let spate = self.spate.lock().filter(|(frames, _)| *frames >= SPATE.0);
+        if let Some((_, last)) = spate.filter(|_| self.is_open()) {
+            sleep_until(last + SPATE.1).await;
         }
-        result
+        within(CALL_TIMEOUT, self.channel.close()).await
     }
 }

@@ -1,10 +1,10 @@
 //! The way to a broker: pooled connections, declarations and a confirmed publisher.
 
 mod connections;
-mod gather;
 mod link;
 mod publisher;
 mod renewal;
+mod scout;
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,12 +13,13 @@ use std::time::Duration;
 use connections::{Connections, Dialer};
 pub(crate) use link::Link;
 use publisher::Publisher;
+pub(crate) use scout::Scout;
 
 use crate::amqp::{Declaration, Publication, Queue, QueueInfo, check_name};
-use crate::backend::{Backend, Endpoint, ErrorKind};
+use crate::backend::{Backend, Endpoint};
 use crate::{Error, Result};
 
-pub(crate) const CONFIRM_TIMEOUT: Duration = Duration::from_secs(30);
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A RabbitMQ broker or cluster, reached through one [`Backend`].
 ///
@@ -32,7 +33,6 @@ struct Inner {
     dialer: Arc<Dialer>,
     consuming: Connections,
     publisher: Publisher,
-    gatherer: gather::Gatherer,
 }
 
 impl Broker {
@@ -67,7 +67,6 @@ impl Broker {
         Self(Arc::new(Inner {
             consuming: Connections::new(dialer.clone(), "consuming"),
             publisher: Publisher::new(Connections::new(dialer.clone(), "publishing")),
-            gatherer: gather::Gatherer::default(),
             dialer,
         }))
     }
@@ -101,30 +100,26 @@ impl Broker {
     pub async fn declare(&self, declaration: impl Into<Declaration>) -> Result<Option<QueueInfo>> {
         let declaration = declaration.into();
         declaration.check().map_err(|problem| Error::setting("declare", problem))?;
-        let link = self.open().await?;
-        if matches!(&declaration, Declaration::Queue(queue) if queue.exclusive) {
-            link.keep_connection();
-        }
-        link.closing(link.declare(&declaration)).await
+        self.scout(async |scout| {
+            let info = scout.declare(&declaration).await?;
+            if matches!(&declaration, Declaration::Queue(queue) if queue.exclusive) {
+                scout.keep_connection();
+            }
+            Ok(info)
+        })
+        .await
     }
 
     /// Counts a queue's ready messages and consumers. `None` if there is no such queue.
     pub async fn inspect_queue(&self, name: &str) -> Result<Option<QueueInfo>> {
         check_name("queue name", name).map_err(|problem| Error::setting("queue", problem))?;
-        let link = self.open().await?;
-        match link.closing(link.call(|channel| channel.inspect_queue(name))).await {
-            Ok(info) => Ok(Some(info)),
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
-            Err(cause) => Err(Error::broker(format!("inspect queue {name:?}"), cause)),
-        }
+        self.scout(async |scout| scout.inspect_queue(name).await).await
     }
 
     /// Deletes a queue with all that it holds.
     pub async fn delete_queue(&self, name: &str) -> Result<()> {
         check_name("queue name", name).map_err(|problem| Error::setting("queue", problem))?;
-        let link = self.open().await?;
-        let deleted = link.closing(link.call(|channel| channel.delete_queue(name))).await;
-        deleted.map_err(|cause| Error::broker(format!("delete queue {name:?}"), cause))
+        self.scout(async |scout| scout.delete_queue(name).await).await
     }
 
     /// Opens a channel that must not publish outside a transaction.

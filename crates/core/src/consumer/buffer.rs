@@ -150,6 +150,11 @@ impl Buffer {
         removed
     }
 
+    /// What `pick` finds in the waiting jobs.
+    pub(crate) fn pick<T, All: FromIterator<T>>(&self, pick: impl Fn(&Job) -> Option<T>) -> All {
+        self.backlog.lock().iter().filter_map(pick).collect()
+    }
+
     pub(crate) fn holds(&self, wanted: impl Fn(&Job) -> bool) -> bool {
         self.backlog.lock().iter().any(wanted)
     }

@@ -3,8 +3,10 @@
 mod ack;
 mod backlog;
 mod buffer;
+mod committer;
 mod ledger;
 mod options;
+mod origin;
 mod resize;
 mod settler;
 mod subscription;
@@ -16,10 +18,10 @@ use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use ack::Origin;
 pub use ack::{Ack, AckMode};
 pub(crate) use buffer::{Buffer, Job, KeyFn, Progress};
 pub(crate) use options::Options;
+pub(crate) use origin::Origin;
 use settler::Settler;
 use subscription::{Outlet, Subscription};
 use tokio::sync::Notify;
@@ -57,6 +59,8 @@ pub struct BlockingQueueConsumer {
     cancels: Arc<Notify>,
     /// The quickest answer seen on this channel.
     round_trip: Duration,
+    /// What the next subscription would get.
+    prefetch: Option<NonZeroU16>,
 }
 
 impl BlockingQueueConsumer {
@@ -103,7 +107,7 @@ impl BlockingQueueConsumer {
         Ok(Some((job.message, job.ack)))
     }
 
-    /// Sends the outstanding acks and closes the channel. `Ok` means that the broker has them.
+    /// Sends the outstanding acks and closes the channel. `Ok` means that the broker received them.
     /// Unsettled messages go back to their queues.
     pub async fn close(self) -> Result<()> {
         let broker = self.broker.clone();
@@ -131,6 +135,7 @@ impl BlockingQueueConsumer {
             subscriptions: BTreeMap::new(),
             cancels: Arc::default(),
             round_trip: Duration::MAX,
+            prefetch: None,
         })
     }
 
@@ -207,6 +212,9 @@ impl BlockingQueueConsumer {
     }
 
     async fn set_prefetch(&mut self, prefetch: NonZeroU16) -> Result<()> {
+        if self.prefetch.replace(prefetch) == Some(prefetch) {
+            return Ok(());
+        }
         let asked = Instant::now();
         let global = self.options.consume.global_prefetch;
         let set = self.settler.link.call(|channel| channel.set_prefetch(prefetch, global)).await;
@@ -249,8 +257,10 @@ impl BlockingQueueConsumer {
             subscription.succeed(old);
         }
         let replaced = self.subscriptions.insert(queue.clone(), subscription);
-        let smallest = self.subscriptions.values().map(|s| s.prefetch.get()).min();
-        self.settler.fit_to(smallest.unwrap_or(1));
+        let windows = self.subscriptions.values().map(|s| usize::from(s.prefetch.get()));
+        // A tuned window that runs short will grow. A fixed one must be spared that.
+        let credit = if self.options.is_tuned { windows.sum() } else { windows.min().unwrap_or(1) };
+        self.settler.fit_to(credit);
         replaced
     }
 

@@ -14,6 +14,8 @@ pub(crate) type SettleFn = Box<dyn Fn(Settlement, Result<(), &BackendError>) + S
 pub(crate) struct Options {
     pub(crate) consume: Consume,
     pub(crate) transacted: bool,
+    /// Whether the prefetch is automatic.
+    pub(crate) is_tuned: bool,
     pub(crate) ack_batch: Option<Batching>,
     pub(crate) tag: Option<TagFn>,
     pub(crate) on_settle: Option<SettleFn>,

@@ -1,29 +1,24 @@
 //! Drives the ledger of one channel: decides when to flush, and knows when the channel is gone.
 
-use std::cell::RefCell;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use parking_lot::{Mutex, ReentrantMutex};
+use futures_util::FutureExt;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Options;
+use super::committer::Committer;
 use super::ledger::Ledger;
-use crate::amqp::Publication;
-use crate::backend::{BackendError, Result, Settlement, Tx};
+use crate::backend::{BackendError, Result, Settlement};
 use crate::broker::Link;
 
 /// The longest that a finished message waits for company, unless the user says otherwise.
 const LINGER: Duration = Duration::from_millis(1);
-
-/// Once 32 settlements are on their way to a quorum queue, RabbitMQ holds later ones in the
-/// channel, and a close discards those without a word. Nothing tells when they are through, so a
-/// close after this many frames waits this long.
-const SPATE: (usize, Duration) = (24, Duration::from_millis(200));
 
 /// Every handle on a delivery points at the settler of its channel, and a recovered channel gets
 /// a new one. That is why a tag cannot reach a later channel.
@@ -31,13 +26,9 @@ pub(super) struct Settler {
     pub(super) link: Link,
     options: Arc<Options>,
     state: Mutex<State>,
-    /// What the next commit will publish. Locked while anything is added that must not be split
-    /// between two commits, which may complete a producer batch that adds its own.
-    outbox: ReentrantMutex<RefCell<Vec<Publication>>>,
-    /// Held through a commit, during which nothing else may be sent.
-    committing: tokio::sync::Mutex<()>,
+    /// For a transacted channel.
+    pub(super) committer: Option<Committer>,
     linger: Notify,
-    commit_due: Notify,
     /// Mirrors `ended`, for the hot path.
     is_void: AtomicBool,
     pub(super) ended: CancellationToken,
@@ -54,35 +45,16 @@ struct State {
     /// How many batches are being settled, and whether a flush waits for the end of one.
     batches: usize,
     is_overdue: bool,
-    /// The frames sent since the last pause, and when the last of them was.
-    spate: Option<(usize, Instant)>,
-}
-
-impl State {
-    fn flush(&mut self, mut send: impl FnMut(Settlement)) {
-        let mut frames = 0;
-        self.ledger.flush(|settlement| {
-            frames += 1;
-            send(settlement);
-        });
-        if frames > 0 {
-            let now = Instant::now();
-            let before = self.spate.filter(|(_, last)| now - *last < SPATE.1);
-            self.spate = Some((frames + before.map_or(0, |(frames, _)| frames), now));
-        }
-    }
 }
 
 impl Settler {
     pub(super) fn start(link: Link, options: Arc<Options>) -> Arc<Self> {
         let settler = Arc::new(Self {
             link,
+            committer: options.transacted.then(Committer::default),
             options,
             state: Mutex::default(),
-            outbox: ReentrantMutex::default(),
-            committing: tokio::sync::Mutex::default(),
             linger: Notify::new(),
-            commit_due: Notify::new(),
             is_void: AtomicBool::new(false),
             ended: CancellationToken::new(),
             cause: OnceLock::new(),
@@ -96,7 +68,10 @@ impl Settler {
         loop {
             self.linger.notified().await;
             loop {
-                let is_due = timeout(linger, self.commit_due.notified()).await.is_ok();
+                let is_due = match &self.committer {
+                    Some(committer) => timeout(linger, committer.due.notified()).await.is_ok(),
+                    None => sleep(linger).map(|()| false).await,
+                };
                 if !is_due && self.stop_lingering_if_quiet() {
                     break;
                 }
@@ -151,42 +126,30 @@ impl Settler {
         result
     }
 
-    /// On a transacted channel: commits `publications` together with whatever `settle` settles.
-    pub(super) fn commit_with(&self, publications: Vec<Publication>, settle: impl FnOnce()) {
-        let outbox = self.outbox.lock();
-        outbox.borrow_mut().extend(publications);
-        settle();
-    }
-
     pub(super) fn flush(&self) {
         self.flush_locked(&mut self.state.lock());
     }
 
     /// Sends under the lock, so that frames leave in the ledger's order.
     fn flush_locked(&self, state: &mut State) {
-        if self.options.transacted {
-            return self.commit_due.notify_one();
+        if let Some(committer) = &self.committer {
+            return committer.due.notify_one();
         }
-        state.flush(|settlement| {
+        state.ledger.flush(|settlement| {
             let sent = self.link.settle(settlement).inspect_err(|cause| self.end(cause.clone()));
             self.options.observe(settlement, sent.err().as_ref());
         });
     }
 
-    /// Flushes, and on a transacted channel waits for the commit. All that is finished while one
-    /// commit is under way shares the next.
+    /// Flushes, and on a transacted channel waits for the commit.
     async fn finish(&self) {
-        if !self.options.transacted {
-            return self.flush();
-        }
-        let _turn = self.committing.lock().await;
-        let mut frames = Vec::new();
-        let publications = {
-            let outbox = self.outbox.lock();
-            self.state.lock().flush(|settlement| frames.push(settlement));
-            outbox.take()
+        let Some(committer) = &self.committer else { return self.flush() };
+        let take = || {
+            let mut frames = Vec::new();
+            self.state.lock().ledger.flush(|settlement| frames.push(settlement));
+            frames
         };
-        let committed = self.commit(&publications, &frames).await;
+        let (frames, committed) = Box::pin(committer.commit(&self.link, take)).await;
         let failure = committed.inspect_err(|cause| self.end(cause.clone())).err();
         frames.iter().for_each(|settlement| self.options.observe(*settlement, failure.as_ref()));
     }
@@ -194,26 +157,12 @@ impl Settler {
     /// Closes the channel behind every settlement.
     pub(super) async fn close(&self) -> Result<()> {
         self.finish().await;
-        let spate = self.state.lock().spate;
-        if let Some((_, last)) = spate.filter(|(frames, _)| *frames >= SPATE.0) {
-            self.ended.run_until_cancelled(sleep_until(last + SPATE.1)).await;
-        }
         if self.is_void() { Err(self.ended().await) } else { self.link.close().await }
     }
 
-    async fn commit(&self, publications: &[Publication], frames: &[Settlement]) -> Result<()> {
-        if !publications.is_empty() {
-            self.link.call(|channel| channel.publish(publications)).await?;
-        } else if frames.is_empty() {
-            return Ok(());
-        }
-        frames.iter().try_for_each(|settlement| self.link.settle(*settlement))?;
-        self.link.call(|channel| channel.transact(Tx::Commit)).await
-    }
-
-    /// Flushes early enough that the broker never runs out of credit on the smallest window.
-    pub(super) fn fit_to(&self, prefetch: u16) {
-        self.state.lock().flush_at = usize::from(prefetch / 4);
+    /// Flushes early enough that the broker never runs out of `credit`.
+    pub(super) fn fit_to(&self, credit: usize) {
+        self.state.lock().flush_at = credit / 4;
     }
 
     /// Leaves handed-back messages for the close of the channel, which returns them all at once

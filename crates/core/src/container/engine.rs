@@ -10,9 +10,10 @@ use tokio::sync::{Notify, broadcast, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::Event;
+use super::gate::Gate;
 use super::health::Board;
+use super::memory::Memory;
 use super::topology::Topology;
-use super::work::{Gate, Memory};
 use crate::amqp::Declaration;
 use crate::consumer::{KeyFn, Options};
 use crate::handler::{Middleware, Needs, Stack, States};
@@ -124,6 +125,7 @@ impl Engine {
         let consumer = Options {
             consume: settings.consume.clone(),
             transacted: settings.transacted,
+            is_tuned: settings.fixed_prefetch(1).is_none(),
             ack_batch: settings.ack_batch,
             ..parts.consumer
         };

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::amqp::{Binding, Declaration, Queue};
+use crate::amqp::{Binding, Declaration, Queue, check_name};
 use crate::backend::ErrorKind;
+use crate::broker::Scout;
 use crate::{Broker, Error, Result};
 
 /// Remembers what it has seen in place, so that many consumers make one check, until a fault
-/// gives cause for doubt. It works on spare channels, since a refusal ends one.
+/// gives cause for doubt.
 pub(super) struct Topology {
     broker: Broker,
     /// Bindings last.
@@ -77,14 +78,19 @@ impl Topology {
 
     /// Gets `queue` ready to be consumed. Unless `is_strict`, whatever differs from its
     /// declaration is used as it is.
-    pub(super) async fn prepare(&self, queue: &Arc<str>, is_strict: bool) -> Result<()> {
+    pub(super) async fn prepare(
+        &self,
+        scout: &mut Scout<'_>,
+        queue: &Arc<str>,
+        is_strict: bool,
+    ) -> Result<()> {
         let _turn = self.turn.lock().await;
         if !self.known.lock().declared {
-            self.declare_all(is_strict).await?;
+            self.declare_all(scout, is_strict).await?;
             self.known.lock().declared = true;
         }
         if !self.known.lock().queues.contains(queue) && self.declared(queue).is_none() {
-            match self.broker.inspect_queue(queue).await {
+            match scout.inspect_queue(queue).await {
                 Ok(None) => return Err(Error::MissingQueue(queue.to_string())),
                 // Looking can take a right that consuming does not.
                 Err(error) if error.kind() != Some(ErrorKind::AccessRefused) => return Err(error),
@@ -94,26 +100,17 @@ impl Topology {
         Ok(())
     }
 
-    async fn declare_all(&self, is_strict: bool) -> Result<()> {
-        let mut left = self.declarations.iter();
-        while left.len() > 0 {
-            let link = self.broker.open().await?;
-            let declared = link.closing(async {
-                for declaration in &mut left {
-                    let Some(named) = self.with_names(declaration).await else { continue };
-                    if let (Some(info), Declaration::Queue(queue)) =
-                        (link.declare(&named).await?, declaration)
-                    {
-                        self.known.lock().names.insert(queue.name.clone(), info.name);
-                    }
+    async fn declare_all(&self, scout: &mut Scout<'_>, is_strict: bool) -> Result<()> {
+        for declaration in &self.declarations {
+            let Some(named) = self.with_names(declaration).await else { continue };
+            match (scout.declare(&named).await, declaration) {
+                (Ok(Some(info)), Declaration::Queue(queue)) => {
+                    self.known.lock().names.insert(queue.name.clone(), info.name);
                 }
-                Ok(())
-            });
-            match declared.await {
-                Err(error @ Error::Mismatch { .. }) if !is_strict => {
+                (Err(error @ Error::Mismatch { .. }), _) if !is_strict => {
                     tracing::warn!(error = ?error.to_string(), "using it as it is");
                 }
-                declared => declared?,
+                (declared, _) => _ = declared?,
             }
         }
         Ok(())
@@ -140,17 +137,23 @@ impl Topology {
 
     /// Declares a queue for copies, or accepts the one that is there, whatever its arguments.
     pub(super) async fn ensure(&self, target: &Queue) -> Result<()> {
+        self.broker.scout(async |scout| self.ensure_with(scout, target).await).await
+    }
+
+    pub(super) async fn ensure_with(&self, scout: &mut Scout<'_>, target: &Queue) -> Result<()> {
         let is_known = || self.known.lock().targets.contains(&target.name);
         if is_known() {
             return Ok(());
         }
+        check_name("queue name", &target.name)
+            .map_err(|problem| Error::setting("queues", problem))?;
         let _turn = self.turn.lock().await;
-        match if is_known() { Ok(None) } else { self.broker.declare(target.clone()).await } {
+        match if is_known() { Ok(None) } else { scout.declare(&target.clone().into()).await } {
             Ok(_) | Err(Error::Mismatch { .. }) => {}
             Err(Error::Broker { cause, .. })
                 if cause.kind().is_refusal() && cause.kind() != ErrorKind::Login =>
             {
-                match self.broker.inspect_queue(&target.name).await {
+                match scout.inspect_queue(&target.name).await {
                     Ok(Some(_)) => {}
                     Err(error) if error.kind() != Some(ErrorKind::AccessRefused) => {
                         return Err(error);

@@ -56,7 +56,7 @@ pub struct Blocking<F>(Arc<F>);
 /// block or compute for long without stalling acks and heartbeats.
 ///
 /// A thread cannot be interrupted: after a timeout or a forced stop, the function runs to its end
-/// and its result is ignored.
+/// and its result is ignored. A retry, or the next message of its key, may start meanwhile.
 ///
 /// ```
 /// # use leveret_core::{blocking, Message};

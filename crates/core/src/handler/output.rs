@@ -43,7 +43,8 @@ impl Extract for Outbox {
 /// An answer for the request's `reply_to`. A handler returns one, or returns [`Json`].
 ///
 /// It is published before the request is acked. Its correlation id is the request's, or else the
-/// request's message id. It is not mandatory, since a requester may have left.
+/// request's message id. It may reach no queue, since a requester may have left; but at the
+/// container's [default address](crate::ContainerBuilder::reply_to), that is a failure.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Reply(pub(crate) Box<Publication>);
@@ -79,7 +80,8 @@ impl Reply {
                 address.split_once('/').unwrap_or(("", address))
             }
         };
-        (reply.exchange, reply.routing_key, reply.mandatory) = (exchange.into(), key.into(), false);
+        (reply.exchange, reply.routing_key, reply.mandatory) =
+            (exchange.into(), key.into(), request.reply_to.is_none());
         let id = &mut reply.properties.correlation_id;
         *id = id.take().or(request.correlation_id).or(request.message_id);
         Ok(reply)

@@ -3,7 +3,7 @@
 mod view;
 
 use std::fmt;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -114,12 +114,14 @@ impl Message {
         self.with(self.received().clone(), None)
     }
 
-    /// The message standing by itself, as an item of a batch must.
-    pub(crate) fn detached(self) -> Self {
-        match self.content.received {
-            Some(_) => self.with(self.content.delivery.clone(), None),
-            None => self,
-        }
+    /// What a post-processor made of this message, in its place.
+    pub(crate) fn replaced_by(&self, other: &Self) -> Self {
+        self.with(other.content.delivery.clone(), Some(self.received().clone()))
+    }
+
+    /// An item of this batch, which stands by itself in the batch's queue.
+    pub(crate) fn item(&self, item: &Self) -> Self {
+        self.with(item.content.delivery.clone(), None)
     }
 
     fn received(&self) -> &Arc<dyn Delivery> {
@@ -131,9 +133,10 @@ impl Message {
         Self { content: Arc::new(content), attempt: self.attempt }
     }
 
-    /// How often a quorum queue has had it back.
+    /// How often a quorum queue has had it back. On a first delivery, that header is the producer's.
     pub(crate) fn returns(&self) -> i64 {
-        self.header("x-delivery-count").and_then(|count| count.as_i64()).unwrap_or(0)
+        let count = self.redelivered().then(|| self.header("x-delivery-count")?.as_i64());
+        count.flatten().unwrap_or(0)
     }
 
     /// Moves on to the next attempt in place.
@@ -146,11 +149,26 @@ impl Message {
         self.content.delivery.defect()
     }
 
-    /// The same for each delivery of a message to one program, and rarely for two messages.
+    /// The same for each delivery of a message, to any release, and rarely for two messages.
     pub(crate) fn fingerprint(&self) -> u64 {
-        let (received, mut hasher) = (self.received(), DefaultHasher::new());
-        (self.queue(), received.properties().message_id, received.body()).hash(&mut hasher);
-        hasher.finish()
+        let (received, mut parts) = (self.received(), Vec::new());
+        let mut add =
+            |part: &[u8]| parts.extend((part.len() as u32).to_be_bytes().iter().chain(part));
+        let Properties { message_id, correlation_id, timestamp, .. } = received.properties();
+        for text in [self.queue(), received.routing_key()] {
+            add(text.as_bytes());
+        }
+        for id in [message_id, correlation_id, timestamp.map(|time| time.to_string())] {
+            add(id.unwrap_or_default().as_bytes());
+        }
+        // Brokers and copies change the headers with `x-`, and may widen a number.
+        for (name, value) in received.headers().iter().filter(|(name, _)| !name.starts_with("x-")) {
+            let number = value.as_i64().map(i64::to_be_bytes);
+            add(name.as_bytes());
+            add(number.as_ref().map_or(value.as_str().unwrap_or_default().as_bytes(), |n| n));
+        }
+        murmur3::murmur3_x64_128(&mut Read::chain(&parts[..], received.body()), 0).unwrap_or(0)
+            as u64
     }
 }
 

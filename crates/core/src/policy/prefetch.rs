@@ -8,9 +8,11 @@ use tokio::time::Instant;
 /// The most messages to hold beyond those being handled. With the broker's largest message, this
 /// is the hard bound on memory.
 const MAX_AHEAD: f64 = 2000.0;
-/// Work to keep in hand on top of two round trips, for the broker's own hiccups, and the most
-/// messages for that: more would only fall out of the processor's cache.
-const CUSHION: (Duration, f64) = (Duration::from_millis(20), 400.0);
+/// Work to keep in hand on top of two round trips, for the broker's own hiccups.
+const CUSHION: Duration = Duration::from_millis(20);
+/// The most messages for that in a container, since more would only fall out of the processor's
+/// cache, and the least that this leaves to each window.
+const CUSHION_CAP: (usize, usize) = (400, 100);
 /// A window that is far too large for this long is shrunk.
 const SHRINK_AFTER: Duration = Duration::from_secs(10);
 /// Messages that would wait this long for a handler are handed back.
@@ -36,6 +38,8 @@ pub(crate) struct Demand {
     pub(crate) body: u64,
     /// Its share of the byte budget.
     pub(crate) budget: u64,
+    /// How many other windows of the container may be busy.
+    pub(crate) others: usize,
 }
 
 impl Demand {
@@ -54,7 +58,8 @@ impl Demand {
         // The rate seen is capped by the window itself, so twice that lets the window grow.
         let capacity = self.pace.map_or(0.0, |pace| self.slots as f64 / pace.as_secs_f64());
         let rate = capacity.min(2.0 * self.rate);
-        let cushion = (rate * CUSHION.0.as_secs_f64()).min(CUSHION.1);
+        let cap = (CUSHION_CAP.0 / (self.others + 1)).max(CUSHION_CAP.1);
+        let cushion = (rate * CUSHION.as_secs_f64()).min(cap as f64);
         let ahead = rate * 2.0 * self.round_trip.as_secs_f64() + cushion;
         (ahead.round().max(u8::from(self.may_grow).into()) + self.aside as f64).min(MAX_AHEAD)
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Failure, FailureKind, Retry};
+use crate::{Failure, FailureKind, OnFailure, Retry, Settings};
 
 /// RabbitMQ refuses a longer time to live.
 pub(crate) const MAX_DELAY: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
@@ -16,7 +16,34 @@ pub(crate) enum Next {
     GiveUp,
 }
 
-/// Decides after `attempt` has failed. `may_delay` says whether the message may leave its place.
+/// Decides after `attempt` has failed, when all attempts at this delivery have `spent` that much
+/// time. `may_delay` says whether the message may leave its place.
+pub(crate) fn decide(
+    settings: &Settings,
+    attempt: u32,
+    spent: Duration,
+    failure: &Failure,
+    may_delay: bool,
+) -> Next {
+    let left = settings.delivery_timeout.saturating_sub(spent);
+    match next(&settings.retry, attempt, failure, may_delay) {
+        // No item is blamed for its batch before it has failed alone.
+        Next::GiveUp | Next::Delay(_)
+            if failure.is_shared
+                && settings.on_failure != OnFailure::Requeue
+                && !left.is_zero() =>
+        {
+            Next::Wait(Duration::ZERO)
+        }
+        Next::Wait(wait) if wait >= left => match settings.retry.delays.first() {
+            Some(delay) if may_delay => Next::Delay(wait.max(*delay)),
+            _ => Next::GiveUp,
+        },
+        next => next,
+    }
+}
+
+/// What the retry settings alone would have.
 pub(crate) fn next(retry: &Retry, attempt: u32, failure: &Failure, may_delay: bool) -> Next {
     let delayed = attempt.checked_sub(retry.in_place).map(|index| retry.delays.get(index as usize));
     let longest = retry.max_backoff.max(retry.backoff);

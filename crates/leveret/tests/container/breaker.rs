@@ -9,6 +9,7 @@ on_every_broker!(opens_in_an_outage_and_closes_after_it);
 in_memory!(
     a_minutes_outage_parks_only_a_handful,
     an_outage_of_hours_loses_nothing_from_a_quorum_queue,
+    messages_back_from_a_delay_do_not_hold_up_the_probes,
     a_run_of_bad_messages_passes,
     scattered_and_permanent_failures_leave_it_closed,
     can_be_turned_off,
@@ -35,6 +36,17 @@ async fn opens_in_an_outage_and_closes_after_it(lab: &Lab) {
     events.wait(|event| matches!(event, Event::BreakerClosed)).await;
     assert!(container.health().is_consuming());
     lab.finish(&container, &queue).await;
+}
+
+async fn messages_back_from_a_delay_do_not_hold_up_the_probes(lab: &Lab) {
+    let (queue, calls) = (lab.filled(40).await, Recorder::default());
+    let mended = Instant::now() + secs(70);
+    let retry = Retry::default().delays(vec![secs(10), secs(300)]);
+    let builder = lab.container(&queue).concurrency(1..=8).retry(retry);
+    let _container = builder.start(calls.failing(move |call| call.began < mended)).await.unwrap();
+    calls.wait_succeeded(30).await;
+    let longest = calls.all().windows(2).map(|pair| pair[1].began - pair[0].began).max();
+    assert!(longest < Some(secs(6)), "{longest:?} without an attempt");
 }
 
 async fn a_minutes_outage_parks_only_a_handful(lab: &Lab) {

@@ -29,7 +29,12 @@ in_memory!(
 async fn with_parked(lab: &Lab, count: usize) -> (String, String) {
     let queue = lab.filled(0).await;
     let parking = format!("{queue}.parked");
-    lab.declare(Queue::quorum(&parking).argument("x-delivery-limit", i32::MAX)).await;
+    lab.declare(
+        Queue::quorum(&parking)
+            .argument("x-delivery-limit", i32::MAX)
+            .argument("x-overflow", "reject-publish"),
+    )
+    .await;
     lab.publish((0..count).map(|number| copy(&parking, &queue, number))).await;
     lab.wait_ready(&parking, count).await;
     (queue, parking)

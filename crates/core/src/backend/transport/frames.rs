@@ -84,6 +84,15 @@ impl Rewriter {
         }
     }
 
+    /// How many of the next bytes need no look, and may go around through [`Self::passed`].
+    pub(super) fn passing(&self) -> usize {
+        if self.held.is_empty() { self.passing } else { 0 }
+    }
+
+    pub(super) fn passed(&mut self, count: usize) {
+        self.passing -= count;
+    }
+
     pub(super) fn feed(&mut self, bytes: &[u8]) -> io::Result<()> {
         let mut held = std::mem::take(&mut self.held);
         if held.is_empty() {

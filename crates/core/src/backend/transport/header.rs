@@ -63,7 +63,7 @@ pub(super) fn short<'a>(from: &mut &'a [u8]) -> Result<&'a [u8]> {
 }
 
 fn long<'a>(from: &mut &'a [u8]) -> Result<&'a [u8]> {
-    let count = number(take(from, 4)?);
+    let count = u32::from_be_bytes(take(from, 4)?.try_into().or(Err(Defect::Malformed))?);
     take(from, count as usize)
 }
 
@@ -80,11 +80,12 @@ fn value<'a>(from: &mut &'a [u8]) -> Result<(u8, &'a [u8])> {
         b's' | b'u' => take(from, 2),
         b'I' | b'i' | b'f' => take(from, 4),
         b'D' => take(from, 5),
-        b'l' | b'd' | b'T' => take(from, 8),
+        b'l' | b'L' | b'd' | b'T' => take(from, 8),
         b'S' | b'x' | b'A' | b'F' => long(from),
         _ => Err(Defect::Malformed),
     };
-    Ok((kind, bytes?))
+    // RabbitMQ reads both as a signed number, and amqprs knows only one.
+    Ok((if kind == b'L' { b'l' } else { kind }, bytes?))
 }
 
 /// Puts its length in front of what `write` appends.

@@ -35,6 +35,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use super::{Endpoint, Result};
 
 const READ_SIZE: usize = 64 * 1024;
+/// A body that goes on for this long is read straight into the client's buffer.
+const LONG_BODY: usize = 32 * 1024;
 
 /// The strings that a client can take only as UTF-8.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,6 +96,15 @@ impl AsyncRead for Transport {
         let Self { socket, received, inbound, outbound, pacer } = self.get_mut();
         while inbound.output().is_empty() {
             ready!(pacer.poll_due(cx));
+            if inbound.passing() >= LONG_BODY {
+                let mut part =
+                    ReadBuf::new(to.initialize_unfilled_to(inbound.passing().min(to.remaining())));
+                ready!(Pin::new(&mut socket.stream).poll_read(cx, &mut part))?;
+                let count = part.filled().len();
+                inbound.passed(count);
+                to.advance(count);
+                break;
+            }
             let mut received = ReadBuf::new(received);
             ready!(Pin::new(&mut socket.stream).poll_read(cx, &mut received))
                 .inspect_err(|error| _ = socket.read_error.get_or_init(|| connect_error(error)))?;

@@ -4,7 +4,7 @@
 //! system call each time. Leaving the socket alone for a timer tick saves most of those. That is
 //! free only while the broker has credit for longer than the tick, and a lone message never waits.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -14,28 +14,39 @@ use tokio::time::{Instant, Sleep, sleep};
 const TICK: Duration = Duration::from_millis(1);
 /// This many deliveries in a tick are a flood.
 const FLOOD: u32 = 16;
-/// A smaller prefetch could run out during a pause.
-const WIDE: u16 = 384;
+/// A channel must have credit for this many times its deliveries in a tick, and for this many.
+const RESERVE: (u32, u32) = (3, 64);
 
-/// What the methods of one direction say of the flow.
+/// What the methods of one direction say of each channel's flow.
 #[derive(Default)]
-pub(super) struct Flow {
+pub(super) struct Flow(BTreeMap<[u8; 2], Counts>);
+
+#[derive(Default)]
+struct Counts {
     deliveries: u32,
-    /// The channels whose last prefetch was small.
-    narrow: BTreeSet<[u8; 2]>,
+    consumers: u32,
+    /// The last that was set.
+    prefetch: u16,
 }
 
 impl Flow {
     pub(super) fn note(&mut self, channel: [u8; 2], method: &[u8]) {
+        let mut change = |change: &dyn Fn(&mut Counts)| change(self.0.entry(channel).or_default());
         match *method {
-            // basic.deliver, basic.qos, then channel.close and its answer.
-            [0, 60, 0, 60, ..] => self.deliveries = self.deliveries.saturating_add(1),
-            [0, 60, 0, 10, _, _, _, _, high, low, ..] if u16::from_be_bytes([high, low]) < WIDE => {
-                self.narrow.insert(channel);
+            // basic.deliver, qos, consume and cancel; then channel.close and its answer.
+            [0, 60, 0, 60, ..] => change(&|it| it.deliveries = it.deliveries.saturating_add(1)),
+            [0, 60, 0, 10, _, _, _, _, high, low, ..] => {
+                change(&|it| it.prefetch = u16::from_be_bytes([high, low]));
             }
-            [0, 60, 0, 10, ..] | [0, 20, 0, 40 | 41, ..] => _ = self.narrow.remove(&channel),
+            [0, 60, 0, 20, ..] => change(&|it| it.consumers += 1),
+            [0, 60, 0, 30, ..] => change(&|it| it.consumers = it.consumers.saturating_sub(1)),
+            [0, 20, 0, 40 | 41, ..] => _ = self.0.remove(&channel),
             _ => {}
         }
+    }
+
+    fn credit(&self, channel: [u8; 2]) -> u32 {
+        self.0.get(&channel).map_or(0, |it| it.consumers.saturating_mul(it.prefetch.into()))
     }
 }
 
@@ -63,13 +74,17 @@ impl Pacer {
     pub(super) fn emptied(&mut self, inbound: &mut Flow, outbound: &Flow) -> bool {
         let now = Instant::now();
         let is_stale = now - self.counting_since > TICK;
-        if is_stale || inbound.deliveries >= FLOOD {
-            (inbound.deliveries, self.counting_since) = (0, now);
-            if !is_stale && outbound.narrow.is_empty() {
+        if is_stale || inbound.0.values().map(|it| it.deliveries).sum::<u32>() >= FLOOD {
+            let has_reserve = |(channel, it): (&[u8; 2], &Counts)| {
+                outbound.credit(*channel) >= it.deliveries.saturating_mul(RESERVE.0).max(RESERVE.1)
+            };
+            if !is_stale && inbound.0.iter().all(has_reserve) {
                 // tokio rounds this up to its next tick.
                 self.pause.as_mut().reset(now + TICK / 2);
                 self.is_paused = true;
             }
+            inbound.0.clear();
+            self.counting_since = now;
         }
         self.is_paused
     }
@@ -81,14 +96,15 @@ mod tests {
 
     use super::*;
 
-    /// Whether a read of `deliveries` is followed by a pause.
-    async fn pauses(prefetch: u16, deliveries: u32) -> bool {
+    /// Whether a read of `deliveries` is followed by a pause. Another channel is narrow and idle.
+    async fn pauses(consumers: u32, prefetch: u16, deliveries: u32) -> bool {
         let (mut pacer, mut inbound, mut outbound) =
             (Pacer::new(), Flow::default(), Flow::default());
-        outbound.note(
-            [0, 1],
-            &[&[0, 60, 0, 10, 0, 0, 0, 0][..], &prefetch.to_be_bytes(), &[0]].concat(),
-        );
+        for (channel, prefetch) in [([0, 1], prefetch), ([0, 2], 1)] {
+            let qos = [&[0, 60, 0, 10, 0, 0, 0, 0][..], &prefetch.to_be_bytes(), &[0]].concat();
+            outbound.note(channel, &qos);
+            (0..consumers).for_each(|_| outbound.note(channel, &[0, 60, 0, 20]));
+        }
         (0..deliveries).for_each(|_| inbound.note([0, 1], &[0, 60, 0, 60]));
         let before = Instant::now();
         pacer.emptied(&mut inbound, &outbound);
@@ -97,9 +113,10 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn only_a_flood_through_wide_windows_is_paced() {
-        assert!(pauses(2000, 50).await);
-        assert!(!pauses(2000, 1).await);
-        assert!(!pauses(50, 50).await);
+    async fn only_a_flood_with_credit_in_reserve_is_paced() {
+        assert!(pauses(1, 2000, 50).await);
+        assert!(pauses(500, 1, 50).await);
+        assert!(!pauses(1, 2000, 1).await);
+        assert!(!pauses(1, 100, 50).await);
     }
 }

@@ -40,8 +40,11 @@ pub(super) enum Direction {
 }
 
 impl Direction {
+    #[inline]
     pub(super) fn convert(self, bytes: &[u8]) -> Cow<'_, [u8]> {
         match self {
+            // Nearly all text is, and this takes one pass.
+            _ if bytes.iter().fold(true, |all, byte| all & matches!(byte, 1..0x80)) => bytes.into(),
             Self::In => match escape(bytes) {
                 Cow::Borrowed(_) => bytes.into(),
                 Cow::Owned(text) => text.into_bytes().into(),

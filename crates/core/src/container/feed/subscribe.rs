@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Feeder;
 use crate::backend::ErrorKind;
+use crate::broker::Scout;
 use crate::container::engine::{Plan, Report};
 use crate::policy::retry::MAX_DELAY;
 use crate::{BlockingQueueConsumer, Error, Event, HealthState, Result, Severity, copies};
@@ -33,16 +34,22 @@ impl Feeder {
             self.crew.buffer.hand_back(|job| job.message.queue() == &*queue);
         }
         self.crew.resume();
-        let (mut found, mut refused) = (Vec::new(), Vec::new());
-        for queue in wanted.iter().filter(|queue| !consumer.subscriptions().contains_key(*queue)) {
-            match self.prepare(queue).await {
-                Ok(()) => found.push(queue),
-                Err(fault) if fault.kind().is_some_and(ErrorKind::is_refusal) => {
-                    refused.push((queue, fault))
+        let new = wanted.iter().filter(|queue| !consumer.subscriptions().contains_key(*queue));
+        let (new, mut found, mut refused) = (Vec::from_iter(new), Vec::new(), Vec::new());
+        let prepared = self.engine.broker.scout(async |scout| {
+            for queue in new {
+                match self.prepare(scout, queue).await {
+                    Ok(()) => found.push(queue),
+                    Err(fault) if fault.kind().is_some_and(ErrorKind::is_refusal) => {
+                        refused.push((queue, fault))
+                    }
+                    Err(fault) => return Err(fault),
                 }
-                Err(fault) => return Err(fault),
             }
-        }
+            Ok(())
+        });
+        // Boxed, or every idle consumer would keep room for it.
+        Box::pin(prepared).await?;
         // Judged before anything is subscribed: a start that fails must not handle messages first.
         let mut retry_at = None;
         if let Some((_, fault)) = refused.first() {
@@ -80,18 +87,18 @@ impl Feeder {
     }
 
     /// Gets `queue` ready to be consumed, and the queues that its failures go to.
-    async fn prepare(&self, queue: &Arc<str>) -> Result<()> {
+    async fn prepare(&self, scout: &mut Scout<'_>, queue: &Arc<str>) -> Result<()> {
         let (engine, settings) = (&self.engine, &self.engine.settings);
         let is_strict = match settings.recovery.mismatch {
             Severity::Fatal => true,
             Severity::FailStart => engine.is_starting(),
             Severity::Tolerate => false,
         };
-        engine.topology.prepare(queue, is_strict).await?;
+        engine.topology.prepare(scout, queue, is_strict).await?;
         let parking = engine.parking_queue(queue).map(|name| copies::parking_queue(&name));
         let delays = settings.retry.delays.iter().map(|delay| copies::delay_queue(queue, *delay));
         for target in parking.into_iter().chain(delays) {
-            engine.topology.ensure(&target).await?;
+            engine.topology.ensure_with(scout, &target).await?;
         }
         // Another refusal would end the channel that the other queues need.
         if self.refused.contains(queue) && !engine.topology.is_temporary(queue) {

@@ -172,6 +172,7 @@ impl Tuner {
             aside: aside.div_ceil(queues),
             pace: self.pace,
             budget: engine.settings.byte_budget / (channels * queues) as u64,
+            others: channels * queues - 1,
             ..Demand::default()
         }
     }

@@ -1,18 +1,22 @@
 //! Parking and delaying: a message leaves its queue only once a copy is confirmed and routed.
 
-use std::pin::pin;
+use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
 use tokio::time::{sleep, timeout};
 
 use super::Crew;
+use super::output::ack_all;
 use crate::amqp::{Publication, Queue};
 use crate::backend::ErrorKind;
 use crate::consumer::Job;
 use crate::container::engine::Engine;
 use crate::container::health::Witness;
-use crate::{Backoff, Event, HealthState, copies};
+use crate::count::Counted;
+use crate::{Backoff, Event, HealthState, Result, copies};
 
 /// A copy that takes longer is reported, and no longer delays a stop.
 const PROMPT: Duration = Duration::from_secs(2);
@@ -22,6 +26,9 @@ const HOLD: Duration = Duration::from_secs(3 * 60);
 /// An alarm ends when it ends, and each publish that was given up would still arrive then.
 const PATIENCE: Duration = Duration::from_secs(24 * 3600);
 
+/// The publishing of a group of copies.
+type Sending = Shared<BoxFuture<'static, Result<()>>>;
+
 pub(super) enum Destination {
     Parking(String),
     Delay(Duration),
@@ -29,54 +36,98 @@ pub(super) enum Destination {
     Renewal(Duration),
 }
 
+/// A message that waits for its copy.
+pub(super) struct Original {
+    job: Job,
+    to: Destination,
+    reason: String,
+}
+
+impl Original {
+    fn target(&self) -> Queue {
+        match &self.to {
+            Destination::Parking(name) => copies::parking_queue(name),
+            Destination::Delay(delay) | Destination::Renewal(delay) => {
+                copies::delay_queue(self.job.message.queue(), *delay)
+            }
+        }
+    }
+
+    fn copy(&self) -> Publication {
+        let mut message = self.job.message.clone();
+        message.attempt -= u32::from(matches!(self.to, Destination::Renewal(_)));
+        match &self.to {
+            Destination::Parking(name) => copies::parked(&message, name, &self.reason),
+            _ => copies::delayed(&message, &self.target().name, &self.reason),
+        }
+    }
+
+    /// Announces that the copy is safe, and gives the job to ack.
+    fn release(self, engine: &Engine) -> Job {
+        let (queue, reason) = (self.job.message.queue().into(), self.reason);
+        engine.emit(match self.to {
+            Destination::Parking(_) => Event::Parked { queue, reason },
+            Destination::Delay(delay) | Destination::Renewal(delay) => {
+                Event::Delayed { queue, delay }
+            }
+        });
+        self.job
+    }
+}
+
 impl Crew {
+    /// Copies in company. If that fails each goes again alone, so it may arrive twice.
     pub(super) fn copy_aside(self: &Arc<Self>, mut job: Job, to: Destination, reason: String) {
         job.place.key = None;
-        self.set_aside(1, |crew| async move {
-            let queue = job.message.queue().to_owned();
-            let (target, copy, event) = match to {
-                Destination::Parking(name) => {
-                    let copy = copies::parked(&job.message, &name, &reason);
-                    (copies::parking_queue(&name), copy, Event::Parked { queue, reason })
-                }
-                Destination::Delay(delay) | Destination::Renewal(delay) => {
-                    let (target, mut message) =
-                        (copies::delay_queue(&queue, delay), job.message.clone());
-                    message.attempt -= u32::from(matches!(to, Destination::Renewal(_)));
-                    let copy = copies::delayed(&message, &target.name, &reason);
-                    (target, copy, Event::Delayed { queue, delay })
-                }
-            };
-            if let Some(job) = crew.hold_for_copy(job, target, copy).await {
-                crew.engine.emit(event);
-                job.ack.ack();
+        let original = Original { job, to, reason };
+        let Some(turn) = self.copies.join(original.copy(), original) else { return };
+        self.set_aside(0, |crew| async move {
+            let _prompt = crew.engine.gate.copying();
+            let (copies, originals, _turn) = turn.await;
+            let _aside = Counted::many(&crew.aside, originals.len());
+            let (engine, target) = (crew.engine.clone(), originals[0].target());
+            let sent = async move { publish(&engine, &target, &copies).await }.boxed().shared();
+            if let Ok(Ok(())) = timeout(PROMPT, sent.clone()).await {
+                return ack_all(originals.into_iter().map(|it| it.release(&crew.engine)).collect());
+            }
+            for original in originals {
+                let sent = sent.clone();
+                crew.set_aside(1, |crew| async move {
+                    if let Some(original) = crew.hold_for_copy(original, sent).await {
+                        original.release(&crew.engine).ack.ack();
+                    }
+                });
             }
         });
     }
 
-    /// Gives the job back once its copy is safe. Otherwise the message stays in its queue.
-    async fn hold_for_copy(&self, job: Job, target: Queue, copy: Publication) -> Option<Job> {
-        let (engine, queue): (_, Arc<str>) = (self.engine.clone(), job.message.queue().into());
+    /// For a copy whose `first` try is late or has failed. Gives the original back once the copy
+    /// is safe. Otherwise the message stays in its queue.
+    async fn hold_for_copy(&self, original: Original, first: Sending) -> Option<Original> {
+        let (engine, job) = (self.engine.clone(), &original.job);
+        let queue: Arc<str> = job.message.queue().into();
         let obstacle =
             Obstacle { engine: engine.clone(), queue: queue.clone(), id: Witness::copy() };
-        let mut copying = Box::pin(async move { deliver(&obstacle, &target, copy).await });
+        let (target, copy, has_failed) =
+            (original.target(), original.copy(), first.peek().is_some());
+        let mut copying = Box::pin(async move { deliver(&obstacle, &target, copy, first).await });
         let prompt = engine.gate.copying();
-        if timeout(PROMPT, &mut copying).await.is_ok() {
-            return Some(job);
+        if has_failed && timeout(PROMPT, &mut copying).await.is_ok() {
+            return Some(original);
         }
         drop(prompt);
         let held = async {
             let in_time = timeout(HOLD, &mut copying).await.is_ok();
             // Only a quorum queue counts returns, and it is never auto-delete.
-            let is_quorum = job.message.redelivered() && job.message.returns() > 0;
+            let is_quorum = job.message.returns() > 0;
             if !in_time && !is_quorum && !engine.topology.outlives_consumers(&queue).await {
                 (&mut copying).await;
                 return true;
             }
             in_time
         };
-        match self.wait(&job, held).await {
-            Some(true) => return Some(job),
+        match self.wait(job, held).await {
+            Some(true) => return Some(original),
             // A message can come back only so often, so it does not until its copy has gone
             // through. That makes one duplicate in the end.
             Some(false) if engine.suspend(&queue, true) => {
@@ -92,9 +143,9 @@ impl Crew {
             Some(false) | None => {}
         }
         if engine.is_suspended(&queue) {
-            self.wait(&job, self.left(&queue)).await;
+            self.wait(job, self.left(&queue)).await;
         } else {
-            self.put_back([job].into_iter());
+            self.put_back([original.job].into_iter());
         }
         None
     }
@@ -134,15 +185,11 @@ impl Drop for Obstacle {
 }
 
 /// Tries until `copy` is confirmed in `target`.
-async fn deliver(obstacle: &Obstacle, target: &Queue, copy: Publication) {
-    let engine = &obstacle.engine;
+async fn deliver(obstacle: &Obstacle, target: &Queue, copy: Publication, first: Sending) {
     let mut pauses = Backoff::default().max(Duration::from_secs(2)).pauses();
+    let (mut attempt, mut patience) = (first.boxed(), Duration::ZERO);
     loop {
-        let mut attempt = pin!(async {
-            engine.topology.ensure(target).await?;
-            engine.broker.publish_in_company(copy.clone(), PATIENCE).await
-        });
-        let result = match timeout(PROMPT, &mut attempt).await {
+        let result = match timeout(patience, &mut attempt).await {
             Ok(result) => result,
             Err(_) => {
                 obstacle.report(target, &"the broker does not confirm it, as during an alarm");
@@ -150,10 +197,18 @@ async fn deliver(obstacle: &Obstacle, target: &Queue, copy: Publication) {
             }
         };
         let Err(error) = result else { return };
+        obstacle.report(target, &error);
+        sleep(pauses.next().unwrap_or_default()).await;
+        (attempt, patience) =
+            (publish(&obstacle.engine, target, slice::from_ref(&copy)).boxed(), PROMPT);
+    }
+}
+
+async fn publish(engine: &Engine, target: &Queue, copies: &[Publication]) -> Result<()> {
+    engine.topology.ensure(target).await?;
+    engine.broker.publish_within(copies, PATIENCE).await.inspect_err(|error| {
         if error.kind() == Some(ErrorKind::Unroutable) {
             engine.topology.forget(target);
         }
-        obstacle.report(target, &error);
-        sleep(pauses.next().unwrap_or_default()).await;
-    }
+    })
 }

@@ -1,37 +1,38 @@
 //! The worker tasks of one consumer. They outlive its channels, so a handler whose delivery
 //! became void keeps its slot until it ends.
+//!
+//! A message goes [`take`] → [`slot`] → [`prepare`] → [`attempt`] → [`conclude`], and from there
+//! if need be to [`output`], or to [`failure`] and then [`retry`] or [`copy`].
 
 mod attempt;
+mod company;
 mod conclude;
 mod copy;
-mod gate;
-mod memory;
+mod failure;
+mod manual;
+mod output;
 mod prepare;
+mod retry;
+mod slot;
+mod take;
 mod tally;
 mod trial;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
-pub(super) use gate::Gate;
-pub(super) use memory::Memory;
+use company::Company;
 use parking_lot::Mutex;
 use tally::Tally;
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::engine::{Engine, Report};
-use crate::Batching;
+use super::engine::Engine;
 use crate::consumer::{Buffer, Job};
 use crate::count::Counted;
-
-/// A worker that never has to wait lets other tasks run after this long, or this many messages.
-const TURN: (Duration, u32) = (Duration::from_micros(200), 256);
 
 pub(super) struct Crew {
     pub(super) id: usize,
@@ -46,6 +47,8 @@ pub(super) struct Crew {
     pub(super) running: AtomicUsize,
     /// Messages that hold no slot while they wait for a retry, a copy or a manual ack.
     pub(super) aside: AtomicUsize,
+    outputs: Company<Job>,
+    copies: Company<copy::Original>,
     /// Workers that hold part of a batch, and wait for the rest.
     filling: AtomicUsize,
     /// No more messages will come, so a batch should not wait for any.
@@ -77,6 +80,8 @@ impl Crew {
             tasks: TaskTracker::new(),
             running: AtomicUsize::new(0),
             aside: AtomicUsize::new(0),
+            outputs: Company::default(),
+            copies: Company::default(),
             filling: AtomicUsize::new(0),
             draining: AtomicBool::new(false),
             subscribed: Mutex::default(),
@@ -217,85 +222,6 @@ impl Crew {
 
     fn is_overstaffed(&self) -> bool {
         self.workers.load(SeqCst) > self.allowed()
-    }
-
-    /// One slot. It takes a message only when it can start it, so overload waits in the broker.
-    async fn work(self: Arc<Self>) {
-        let leave = |workers: usize| (workers > self.allowed()).then(|| workers - 1);
-        let (mut turn_began, mut taken, mut ended) = (Instant::now(), 0, None);
-        let (mut line, mut run, mut keys) = (VecDeque::new(), Vec::new(), Vec::new());
-        while self.workers.fetch_update(SeqCst, SeqCst, leave).is_err() {
-            match self.engine.settings.batch {
-                None => line.extend(self.next_job(&mut taken).await),
-                Some(batch) => {
-                    Box::pin(self.gather(batch, &mut line, &mut taken)).await;
-                    ended = None;
-                }
-            }
-            if line.is_empty() {
-                continue;
-            }
-            let _running = Counted::new(&self.running);
-            // Straight after another, a message begins where that one ended, which saves reading the clock.
-            let began = ended.filter(|_| taken > 0).unwrap_or_else(Instant::now);
-            if taken == 0 {
-                turn_began = began;
-            } else if taken >= TURN.1 || began - turn_began >= TURN.0 {
-                // Inside the job's time, so that the scaler sees it when the cores are the limit.
-                tokio::task::yield_now().await;
-                (turn_began, taken) = (Instant::now(), 0);
-            }
-            taken += 1;
-            keys.extend(line.iter().filter_map(|job| job.place.key));
-            ended = self.process(&mut line, &mut run, began).await;
-            keys.drain(..).for_each(|key| self.buffer.release(key));
-        }
-        self.buffer.wake_one();
-        // The slots may have grown again just as this worker left.
-        self.staff();
-    }
-
-    /// Zeroes `taken` if it had to wait.
-    async fn next_job(&self, taken: &mut u32) -> Option<Job> {
-        if let Some(job) = self.buffer.try_take() {
-            if *taken == 0 {
-                self.activity.notify_one();
-                self.engine.activity.notify_one();
-            }
-            return Some(job);
-        }
-        *taken = 0;
-        let waiting = self.buffer.wait(|| self.is_overstaffed());
-        match self.engine.receive_timeout {
-            None => waiting.await,
-            Some(limit) => {
-                if timeout(limit, waiting).await.is_err() {
-                    self.engine.report(Report::Round { consumer: self.id, busy: false });
-                }
-            }
-        }
-        None
-    }
-
-    /// Fills `line` with a batch, but waits no longer than the first message may.
-    async fn gather(&self, batch: Batching, line: &mut VecDeque<Job>, taken: &mut u32) {
-        let _turn = self.gathering.lock().await;
-        let Some(first) = self.next_job(taken).await else { return };
-        let left = batch.wait.saturating_sub(first.arrived.elapsed());
-        let void = first.ack.channel().map(|origin| origin.token()).unwrap_or_default();
-        line.push_back(first);
-        let _filling = Counted::new(&self.filling);
-        let is_last = || self.is_halted() || self.draining.load(SeqCst);
-        let fill = async {
-            while line.len() < batch.size.into() && !self.is_halted() {
-                match self.buffer.try_take() {
-                    Some(job) => line.push_back(job),
-                    None if is_last() => break,
-                    None => self.buffer.wait(is_last).await,
-                }
-            }
-        };
-        timeout(left, void.run_until_cancelled(fill)).await.ok();
     }
 
     /// How many attempts have ended.

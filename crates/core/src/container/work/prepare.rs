@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use super::Crew;
-use super::conclude::Retries;
+use super::retry::Retries;
 use crate::consumer::{Job, Progress};
 use crate::{CrashGuard, Failure, Message};
 
@@ -37,14 +37,18 @@ impl Crew {
         }));
         match prepared.unwrap_or_else(|payload| Err(Failure::from_panic(&*payload))) {
             Ok(Prepared::Unchanged) => {}
-            Ok(Prepared::Changed(message)) => job.message = message,
+            Ok(Prepared::Changed(message)) => job.message = job.message.replaced_by(&message),
             Ok(Prepared::Items(items)) => {
                 let Job { ack, place, arrived, progress, message } = job;
                 let progress = Progress { prepared: true, ..progress };
                 for (item, ack) in items.into_iter().rev().zip(ack.split()) {
-                    let mut item = item.detached();
-                    item.attempt = message.attempt;
-                    line.push_front(Job { message: item, ack, place, arrived, progress });
+                    line.push_front(Job {
+                        message: message.item(&item),
+                        ack,
+                        place,
+                        arrived,
+                        progress,
+                    });
                 }
                 return None;
             }

@@ -16,8 +16,9 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::Crew;
-use super::conclude::{Retries, Stopwatch};
+use super::conclude::Stopwatch;
 use super::copy::Destination;
+use super::retry::Retries;
 use crate::amqp::Publication;
 use crate::backend::ErrorKind;
 use crate::consumer::Job;
@@ -119,26 +120,12 @@ impl Crew {
         let is_worn = |job: &Job| {
             job.message.returns() >= WORN && copies::can_delay(&job.message, RENEWAL_DELAY)
         };
-        if !run.iter().any(is_worn) && !self.buffer.holds(is_worn) {
-            return;
-        }
-        let mut queues = BTreeSet::new();
-        let mut note = |job: &Job| {
-            queues.extend(is_worn(job).then(|| job.message.queue().to_owned()));
-            false
-        };
-        run.iter().for_each(|job| _ = note(job));
-        self.buffer.remove(note);
+        let worn_in = |job: &Job| is_worn(job).then(|| job.message.queue().to_owned());
+        let mut queues: BTreeSet<_> = self.buffer.pick(worn_in);
+        queues.extend(run.iter().filter_map(worn_in));
         for queue in queues {
-            if self
-                .engine
-                .topology
-                .ensure(&copies::delay_queue(&queue, RENEWAL_DELAY))
-                .await
-                .is_err()
-            {
-                continue;
-            }
+            let target = copies::delay_queue(&queue, RENEWAL_DELAY);
+            let Ok(()) = self.engine.topology.ensure(&target).await else { continue };
             let picks = |job: &Job| job.message.queue() == queue && is_worn(job);
             for job in run.extract_if(.., |job| picks(job)).chain(self.buffer.remove(picks)) {
                 let reason = "it was close to its queue's delivery limit".into();

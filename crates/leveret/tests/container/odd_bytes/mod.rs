@@ -5,7 +5,7 @@ mod wire;
 use std::sync::Arc;
 
 use leveret::amqp::{Binding, Exchange, Queue, Value};
-use leveret::{Client, Container, Message, Reply, Retry};
+use leveret::{Message, Reply, Retry};
 use parking_lot::Mutex;
 use wire::{Wire, field, long, properties, short};
 
@@ -16,7 +16,10 @@ on_rabbitmq!(
     a_reply_has_the_bytes_of_a_binary_correlation_id,
     a_message_past_a_limit_is_parked_whole_and_its_neighbours_are_handled,
 );
-in_memory!(a_consumer_that_keeps_losing_its_connection_backs_off_steeply);
+in_memory!(
+    a_consumer_that_keeps_losing_its_connection_moves_to_one_of_its_own,
+    a_consumer_that_keeps_losing_its_connection_backs_off_steeply
+);
 
 const ID: &[u8] = b"\xff\x00id%41";
 const ORIGINAL: &str = "x-leveret-original-properties";
@@ -54,7 +57,9 @@ async fn odd_strings_reach_the_handler_and_survive_a_delay_and_parking(lab: &Lab
         field(b"numbers", b'A', numbers),
         nested(64),
     ];
-    Wire::to(lab).publish(&exchange, b"key\xfd", &properties(&headers.concat(), ID, b"0"), b"0");
+    // Some Python clients write this type for a large number.
+    let sent = [headers.concat(), short(b"long"), b"L\0\0\0\x01\0\0\0\0".to_vec()].concat();
+    Wire::to(lab).publish(&exchange, b"key\xfd", &properties(&sent, ID, b"0"), b"0");
 
     let seen = Arc::<Mutex<Vec<Message>>>::default();
     let sink = seen.clone();
@@ -76,6 +81,7 @@ async fn odd_strings_reach_the_handler_and_survive_a_delay_and_parking(lab: &Lab
         assert_eq!(message.properties().correlation_id.unwrap(), "\u{fdd0}%FF%00id%2541");
         assert_eq!(message.header("\u{fdd0}name%FE"), Some("plain".into()));
         assert_eq!(message.header("value"), Some(Value::Text(b"caf\xe9".into())));
+        assert_eq!(message.header("long"), Some(Value::I64(1 << 32)));
         assert_eq!(message.header("marked"), Some("\u{fdd0}%41".into()));
     }
     let parked = Wire::to(lab).get(&parking);
@@ -145,29 +151,20 @@ async fn a_message_past_a_limit_is_parked_whole_and_its_neighbours_are_handled(l
     }
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-#[ignore = "needs RabbitMQ; run cargo xtask ci"]
-async fn without_the_relay_an_unreadable_message_harms_only_its_own_container() {
-    run(Lab::on_rabbitmq(Client::Amqprs), async |lab: &Lab| {
-        let broker = lab.broker_at(lab.url()).backend(Client::AmqprsDirect).build().unwrap();
-        let (bad, good, calls) = (lab.filled(0).await, lab.filled(0).await, Recorder::default());
-        let start = |queue| Container::builder(&broker).queue(queue).start(calls.taking(ms(0)));
-        let (victim, neighbour) = (start(&bad).await.unwrap(), start(&good).await.unwrap());
-        let (losses, bystander) = (Events::of(&victim), Events::of(&neighbour));
-        Wire::to(lab).publish("", bad.as_bytes(), &properties(&[], ID, b"9"), b"9");
-
-        let cause = || victim.health().overall.cause.unwrap_or_default();
-        eventually(async || cause().contains("cannot read")).await;
-        lab.fill(&good, [0]).await;
-        calls.wait_succeeded(1).await;
-        let (before, undisturbed) = (losses.failures().len(), bystander.failures().len());
-        eventually(async || losses.failures().len() >= before + 2).await;
-        assert_eq!(bystander.failures().len(), undisturbed);
-        lab.finish(&neighbour, &good).await;
-        victim.stop().await.ok();
-        lab.wait_ready(&bad, 1).await;
-    })
-    .await;
+async fn a_consumer_that_keeps_losing_its_connection_moves_to_one_of_its_own(lab: &Lab) {
+    let (bad, good, calls) = (lab.filled(0).await, lab.filled(0).await, Recorder::default());
+    let start = |queue| lab.container(queue).start(calls.taking(ms(0)));
+    let (_victim, neighbour) = (start(&bad).await.unwrap(), start(&good).await.unwrap());
+    assert_eq!(lab.connections(), 1);
+    for round in 0..3 {
+        lab.cut();
+        lab.fill(&good, [round]).await;
+        calls.wait_succeeded(round + 1).await;
+        lab.wait_consumers(&bad, 1).await;
+        sleep(ms(10)).await;
+    }
+    assert_eq!(lab.connections(), 2);
+    lab.finish(&neighbour, &good).await;
 }
 
 /// Each loss is a delivery of the message, and a quorum queue drops it at the twentieth.

@@ -28,7 +28,8 @@ async fn names_arguments_and_headers_are_as_documented(lab: &Lab) {
     assert_eq!(memory.queue_names(), ["orders", "orders.parked", "orders.retry.10000ms"]);
     let parking = Queue::durable("orders.parked")
         .argument("x-queue-type", "quorum")
-        .argument("x-delivery-limit", 2_147_483_647_i32);
+        .argument("x-delivery-limit", 2_147_483_647_i32)
+        .argument("x-overflow", "reject-publish");
     let delay = Queue::durable("orders.retry.10000ms")
         .argument("x-queue-type", "quorum")
         .argument("x-message-ttl", 10_000_i64)

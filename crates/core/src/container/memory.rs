@@ -13,7 +13,7 @@ type Notes = HashMap<u64, (u32, Option<String>)>;
 
 /// The recent notes, and the ones before those.
 #[derive(Default)]
-pub(in crate::container) struct Memory(Mutex<[Notes; 2]>);
+pub(super) struct Memory(Mutex<[Notes; 2]>);
 
 impl Memory {
     /// `unjudged` is the reason of a last attempt that no failure policy has seen.

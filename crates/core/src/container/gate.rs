@@ -17,7 +17,7 @@ use crate::settings::Settings;
 /// Timers are coarse, so a rate limit may catch up on this much lost time.
 const CATCH_UP: Duration = Duration::from_millis(5);
 
-pub(in crate::container) struct Gate {
+pub(super) struct Gate {
     breaker: Option<Mutex<Breaker>>,
     /// These two mirror the breaker, so that a healthy container takes no lock.
     open: AtomicBool,
@@ -39,7 +39,7 @@ pub(in crate::container) struct Gate {
 }
 
 impl Gate {
-    pub(in crate::container) fn new(settings: &Settings) -> Self {
+    pub(super) fn new(settings: &Settings) -> Self {
         let pace = |rate: f64| (Duration::from_secs_f64(rate.recip()), Instant::now().into());
         Self {
             breaker: settings.circuit_breaker.then(Mutex::default),
@@ -86,11 +86,11 @@ impl Gate {
         timeout(patience, emptied(&self.copying)).await.ok();
     }
 
-    pub(in crate::container) fn breaker_is_open(&self) -> bool {
+    pub(super) fn breaker_is_open(&self) -> bool {
         self.open.load(Relaxed)
     }
 
-    pub(in crate::container) fn is_throttling(&self) -> bool {
+    pub(super) fn is_throttling(&self) -> bool {
         self.breaker_is_open() || self.paced.load(Relaxed) + self.loners.load(Relaxed) > 0
     }
 
