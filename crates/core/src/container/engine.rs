@@ -1,15 +1,17 @@
 //! What all tasks of one container share.
 
 use std::any::TypeId;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, broadcast, mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::Event;
+use super::event::Audience;
 use super::gate::Gate;
 use super::health::Board;
 use super::memory::Memory;
@@ -23,9 +25,6 @@ use crate::transform::{PostProcessor, Splitter, SpringBatches};
 use crate::{AckMode, Broker, Concurrency, Error, Failure, Message, OnFailure, Outcome};
 
 pub(super) type ErrorFn = Box<dyn Fn(&Message, Failure) -> Outcome + Send + Sync>;
-
-/// An observer that falls further behind than this misses the oldest events.
-const EVENTS: usize = 256;
 
 /// The settings of a container that are code or objects.
 #[derive(Default)]
@@ -93,7 +92,7 @@ pub(super) struct Engine {
     pub(super) apart: OnceLock<Broker>,
     pub(super) board: Board,
     pub(super) plan: watch::Sender<Plan>,
-    pub(super) events: broadcast::Sender<Event>,
+    pub(super) events: Mutex<Audience>,
     pub(super) reports: mpsc::UnboundedSender<Report>,
     /// Tells an idle supervisor that there is work to watch.
     pub(super) activity: Notify,
@@ -148,7 +147,7 @@ impl Engine {
             gate: Gate::new(&settings),
             board: Board::new(&plan.queues),
             plan: watch::Sender::new(plan),
-            events: broadcast::Sender::new(EVENTS),
+            events: Audience::Absent(VecDeque::new()).into(),
             reports,
             activity: Notify::new(),
             started: CancellationToken::new(),
@@ -191,7 +190,7 @@ impl Engine {
     pub(super) fn emit(&self, event: Event) {
         event.log(&self.name);
         event.count(&self.name);
-        self.events.send(event).ok();
+        self.events.lock().tell(event);
     }
 
     pub(super) fn report(&self, report: Report) {

@@ -1,6 +1,9 @@
 //! What a container tells its observers.
 
+use std::collections::VecDeque;
 use std::time::Duration;
+
+use tokio::sync::broadcast;
 
 use crate::telemetry::{count_outcome, count_reconnect};
 use crate::{Error, Message};
@@ -156,6 +159,40 @@ impl Event {
             Self::Delayed { queue, delay } => debug!(container, ?queue, ?delay, "retry delayed"),
             Self::BreakerOpened => error!(container, "every message fails; slowing to probes"),
             Self::BreakerClosed => info!(container, "messages succeed again"),
+        }
+    }
+}
+
+/// An observer that falls further behind than this misses the oldest events.
+const BACKLOG: usize = 256;
+
+/// Where events go. Most containers have no observer, and need not pay for the channel.
+pub(super) enum Audience {
+    /// The latest events, for the first observer.
+    Absent(VecDeque<Event>),
+    Present(broadcast::Sender<Event>),
+}
+
+impl Audience {
+    pub(super) fn tell(&mut self, event: Event) {
+        match self {
+            Self::Absent(events) => {
+                events.drain(..(events.len() + 1).saturating_sub(BACKLOG));
+                events.push_back(event);
+            }
+            Self::Present(sender) => _ = sender.send(event),
+        }
+    }
+
+    pub(super) fn join(&mut self) -> broadcast::Receiver<Event> {
+        match self {
+            Self::Absent(events) => {
+                let (sender, receiver) = broadcast::channel(BACKLOG);
+                events.drain(..).for_each(|event| _ = sender.send(event));
+                *self = Self::Present(sender);
+                receiver
+            }
+            Self::Present(sender) => sender.subscribe(),
         }
     }
 }

@@ -25,7 +25,6 @@ pub use event::Event;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 pub use health::{Condition, Health, HealthState};
-use parking_lot::Mutex;
 use roster::Roster;
 pub use roster::Status;
 use supervisor::Supervisor;
@@ -50,7 +49,6 @@ struct Inner {
     engine: Arc<Engine>,
     roster: Arc<Roster>,
     ended: Shared<BoxFuture<'static, Result<()>>>,
-    first_events: Mutex<Option<broadcast::Receiver<Event>>>,
     _stop_on_drop: DropGuard,
 }
 
@@ -72,7 +70,6 @@ impl Container {
         let runtime = parts.runtime.take().unwrap_or_else(tokio::runtime::Handle::current);
         let rounds = scaler.receive_timeout();
         let engine = Arc::new(Engine::new(broker, settings, parts, handler, rounds, reporter));
-        let first_events = Mutex::new(Some(engine.events.subscribe()));
         let supervisor = Supervisor::new(engine.clone(), roster.clone(), scaler, reports);
         let ended = runtime
             .spawn(supervisor.run())
@@ -82,7 +79,6 @@ impl Container {
             _stop_on_drop: engine.stop.clone().drop_guard(),
             engine,
             roster,
-            first_events,
         }));
         tokio::select! {
             biased;
@@ -191,12 +187,12 @@ impl Container {
         self.0.engine.board.health.subscribe()
     }
 
-    /// Subscribes to events. The first subscriber also gets those since the start.
+    /// Subscribes to events. The first subscriber also gets the last 256 before it.
     ///
     /// The container never waits for a subscriber: one that falls 256 events behind is told so,
     /// and misses the oldest.
     pub fn events(&self) -> broadcast::Receiver<Event> {
-        self.0.first_events.lock().take().unwrap_or_else(|| self.0.engine.events.subscribe())
+        self.0.engine.events.lock().join()
     }
 }
 

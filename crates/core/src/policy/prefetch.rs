@@ -29,6 +29,8 @@ pub(crate) struct Demand {
     pub(crate) may_grow: bool,
     /// Messages that hold a place in the window but no slot: waiting for a retry, a key or a copy.
     pub(crate) aside: usize,
+    /// Those that only wait for a confirm. More of them would wait longer, so they count as cushion.
+    pub(crate) sending: usize,
     /// How long a message holds its slot, if known.
     pub(crate) pace: Option<Duration>,
     /// Messages finished per second.
@@ -59,7 +61,7 @@ impl Demand {
         let capacity = self.pace.map_or(0.0, |pace| self.slots as f64 / pace.as_secs_f64());
         let rate = capacity.min(2.0 * self.rate);
         let cap = (CUSHION_CAP.0 / (self.others + 1)).max(CUSHION_CAP.1);
-        let cushion = (rate * CUSHION.as_secs_f64()).min(cap as f64);
+        let cushion = (rate * CUSHION.as_secs_f64() + self.sending as f64).min(cap as f64);
         let ahead = rate * 2.0 * self.round_trip.as_secs_f64() + cushion;
         (ahead.round().max(u8::from(self.may_grow).into()) + self.aside as f64).min(MAX_AHEAD)
     }

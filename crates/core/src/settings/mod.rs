@@ -143,7 +143,7 @@ impl Settings {
         let count = match self.prefetch {
             Prefetch::Fixed(count) => in_use.max(count.into()),
             Prefetch::Auto if self.can_resize() => return None,
-            Prefetch::Auto => in_use + 64,
+            Prefetch::Auto => in_use + 250,
         };
         Some(count.max(self.least_prefetch()))
     }

@@ -102,6 +102,7 @@ impl AsyncRead for Transport {
                 ready!(Pin::new(&mut socket.stream).poll_read(cx, &mut part))?;
                 let count = part.filled().len();
                 inbound.passed(count);
+                pacer.bytes += count;
                 to.advance(count);
                 break;
             }
@@ -112,6 +113,7 @@ impl AsyncRead for Transport {
                 break;
             }
             inbound.feed(received.filled())?;
+            pacer.bytes += received.filled().len();
             if received.remaining() > 0 && pacer.emptied(&mut inbound.flow, &outbound.flow) {
                 socket.stream.tcp().mute();
             }

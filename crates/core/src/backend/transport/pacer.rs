@@ -14,6 +14,8 @@ use tokio::time::{Instant, Sleep, sleep};
 const TICK: Duration = Duration::from_millis(1);
 /// This many deliveries in a tick are a flood.
 const FLOOD: u32 = 16;
+/// More bytes in a tick would fall out of the processor's cache while they wait.
+const BULK: usize = 256 * 1024;
 /// A channel must have credit for this many times its deliveries in a tick, and for this many.
 const RESERVE: (u32, u32) = (3, 64);
 
@@ -54,11 +56,18 @@ pub(super) struct Pacer {
     pause: Pin<Box<Sleep>>,
     is_paused: bool,
     counting_since: Instant,
+    /// Read since then.
+    pub(super) bytes: usize,
 }
 
 impl Pacer {
     pub(super) fn new() -> Self {
-        Self { pause: Box::pin(sleep(TICK)), is_paused: false, counting_since: Instant::now() }
+        Self {
+            pause: Box::pin(sleep(TICK)),
+            is_paused: false,
+            counting_since: Instant::now(),
+            bytes: 0,
+        }
     }
 
     /// Ready when the socket should be read.
@@ -78,13 +87,13 @@ impl Pacer {
             let has_reserve = |(channel, it): (&[u8; 2], &Counts)| {
                 outbound.credit(*channel) >= it.deliveries.saturating_mul(RESERVE.0).max(RESERVE.1)
             };
-            if !is_stale && inbound.0.iter().all(has_reserve) {
+            if !is_stale && self.bytes < BULK && inbound.0.iter().all(has_reserve) {
                 // tokio rounds this up to its next tick.
                 self.pause.as_mut().reset(now + TICK / 2);
                 self.is_paused = true;
             }
             inbound.0.clear();
-            self.counting_since = now;
+            (self.counting_since, self.bytes) = (now, 0);
         }
         self.is_paused
     }

@@ -59,10 +59,12 @@ impl Feeder {
     }
 
     /// Runs until it is told to end. Fails if its last acks may not have reached the broker.
+    ///
+    /// Its larger steps are boxed, or every idle consumer would keep room for them.
     pub(super) async fn run(mut self) -> Result<()> {
         let end = self.end.clone();
         let mut result = Ok(());
-        while let Some(opened) = end.run_until_cancelled(self.open()).await {
+        while let Some(opened) = end.run_until_cancelled(Box::pin(self.open())).await {
             let fault = match opened {
                 Err(fault) => Some(fault),
                 Ok(mut consumer) => {
@@ -70,7 +72,7 @@ impl Feeder {
                         Some(Ok(())) => consumer.close_channel().await.err(),
                         Some(Err(fault)) => Some(fault),
                         None => {
-                            result = self.wind_down(consumer).await;
+                            result = Box::pin(self.wind_down(consumer)).await;
                             break;
                         }
                     }
@@ -109,7 +111,7 @@ impl Feeder {
         loop {
             let plan = self.plan.borrow_and_update().clone();
             if plan.paused {
-                if self.pause(consumer).await? {
+                if Box::pin(self.pause(consumer)).await? {
                     return Ok(());
                 }
                 continue;
@@ -118,8 +120,8 @@ impl Feeder {
             if consumer.subscriptions().is_empty() && !self.await_use().await {
                 continue;
             }
-            let retry_at = self.reconcile(consumer, &plan).await?;
-            self.widen(consumer).await?;
+            let retry_at = Box::pin(self.reconcile(consumer, &plan)).await?;
+            Box::pin(self.widen(consumer)).await?;
             loop {
                 self.publish_windows(Some(consumer));
                 tokio::select! {
@@ -131,7 +133,7 @@ impl Feeder {
                         self.recover(Some(&queue), cancelled_by_broker(&queue)).await;
                         break;
                     }
-                    () = self.tuner.due() => if self.tune(consumer).await? {
+                    () = self.tuner.due() => if Box::pin(self.tune(consumer)).await? {
                         return Ok(());
                     }
                 }

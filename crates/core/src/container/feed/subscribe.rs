@@ -48,8 +48,7 @@ impl Feeder {
             }
             Ok(())
         });
-        // Boxed, or every idle consumer would keep room for it.
-        Box::pin(prepared).await?;
+        prepared.await?;
         // Judged before anything is subscribed: a start that fails must not handle messages first.
         let mut retry_at = None;
         if let Some((_, fault)) = refused.first() {

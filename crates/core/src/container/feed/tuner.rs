@@ -170,6 +170,7 @@ impl Tuner {
             floor: floor.div_ceil(queues).max(least),
             may_grow: range.min < range.max && crew.slots() < range.max,
             aside: aside.div_ceil(queues),
+            sending: crew.sending.load(Relaxed).div_ceil(queues),
             pace: self.pace,
             budget: engine.settings.byte_budget / (channels * queues) as u64,
             others: channels * queues - 1,

@@ -84,7 +84,7 @@ impl Crew {
         self.set_aside(0, |crew| async move {
             let _prompt = crew.engine.gate.copying();
             let (copies, originals, _turn) = turn.await;
-            let _aside = Counted::many(&crew.aside, originals.len());
+            let _sending = Counted::many(&crew.sending, originals.len());
             let (engine, target) = (crew.engine.clone(), originals[0].target());
             let sent = async move { publish(&engine, &target, &copies).await }.boxed().shared();
             if let Ok(Ok(())) = timeout(PROMPT, sent.clone()).await {

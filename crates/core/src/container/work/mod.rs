@@ -47,6 +47,8 @@ pub(super) struct Crew {
     pub(super) running: AtomicUsize,
     /// Messages that hold no slot while they wait for a retry, a copy or a manual ack.
     pub(super) aside: AtomicUsize,
+    /// Those that wait in company for a confirm, which should come soon.
+    pub(super) sending: AtomicUsize,
     outputs: Company<Job>,
     copies: Company<copy::Original>,
     /// Workers that hold part of a batch, and wait for the rest.
@@ -80,6 +82,7 @@ impl Crew {
             tasks: TaskTracker::new(),
             running: AtomicUsize::new(0),
             aside: AtomicUsize::new(0),
+            sending: AtomicUsize::new(0),
             outputs: Company::default(),
             copies: Company::default(),
             filling: AtomicUsize::new(0),
@@ -231,6 +234,6 @@ impl Crew {
 
     /// Messages that have begun and are not settled.
     pub(super) fn unfinished(&self) -> usize {
-        self.running.load(Relaxed) + self.aside.load(Relaxed)
+        [&self.running, &self.aside, &self.sending].iter().map(|count| count.load(Relaxed)).sum()
     }
 }

@@ -57,7 +57,7 @@ impl Crew {
         let Some(turn) = self.outputs.join(message, job) else { return };
         self.set_aside(0, |crew| async move {
             let (output, jobs, _turn) = turn.await;
-            let _aside = Counted::many(&crew.aside, jobs.len());
+            let _sending = Counted::many(&crew.sending, jobs.len());
             let Err(failure) = crew.publish(&output).await else { return ack_all(jobs) };
             let own_failure = Some(failure).filter(|_| jobs.len() == 1);
             for (job, message) in jobs.into_iter().zip(output) {
