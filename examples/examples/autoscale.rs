@@ -8,7 +8,7 @@ use std::io::{IsTerminal, Write, stdout};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use leveret::amqp::{Publication, Queue};
 use leveret::testkit::MemoryBroker;
 use leveret::{Broker, Client, Container, Json, State};
@@ -32,11 +32,7 @@ fn broker() -> Result<Broker> {
     let Ok(url) = std::env::var("AMQP_URL") else {
         return Ok(Broker::with_backend(MemoryBroker::new()));
     };
-    let client = match std::env::args().nth(1).as_deref() {
-        None | Some("lapin") => Client::Lapin,
-        Some("amqprs") => Client::Amqprs,
-        Some(other) => bail!("{other:?} is not a client; give lapin or amqprs"),
-    };
+    let client = std::env::args().nth(1).map_or(Ok(Client::Lapin), |name| name.parse())?;
     Ok(Broker::builder(url).backend(client).build()?)
 }
 

@@ -68,7 +68,7 @@ fn read_only<T>() -> Result<T> {
 #[async_trait]
 impl Channel for Reader {
     async fn inspect_queue(&self, name: &str) -> Result<QueueInfo> {
-        Ok(QueueInfo { name: name.into(), ready: LINES.len() as u32, consumers: 0 })
+        Ok(QueueInfo::new(name, LINES.len() as u32, 0))
     }
 
     async fn set_prefetch(&self, _: NonZeroU16, _: bool) -> Result<()> {

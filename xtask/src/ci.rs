@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use leveret_rig::{Node, Plugin, VERSION_VARIABLE, find_program};
 
-use crate::cargo;
+use crate::{cargo, layers};
 
 /// The crates that speak to a broker. Only backends may depend on them.
 const CLIENTS: [&str; 4] = ["amq-protocol", "amqprs", "lapin", "rabbitmq-stream-client"];
@@ -47,6 +47,7 @@ fn format() -> Result<()> {
 }
 
 fn tidy() -> Result<()> {
+    layers::check()?;
     excludes("leveret-core --all-features", &CLIENTS)?;
     excludes("leveret --edges normal", &OPTIONAL)
 }

@@ -2,6 +2,7 @@
 
 mod cargo;
 mod ci;
+mod layers;
 mod package;
 
 use std::env;

@@ -96,7 +96,7 @@ async fn serve(options: &Options) -> Result<()> {
     } else {
         let ms = Duration::from_millis;
         builder
-            .queues(QUEUES.map(String::from))
+            .queues(QUEUES)
             .concurrency(16)
             .retry(Retry::attempts(2).backoff(ms(20)).delays(vec![ms(200)]))
             .handler_timeout(ms(250))

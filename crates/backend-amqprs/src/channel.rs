@@ -35,7 +35,7 @@ impl AmqprsChannel {
         let reply = self.driver.call(async |client| client.queue_declare(arguments).await).await?;
         // There is no reply only with `no_wait`, which is never set.
         let (name, ready, consumers) = reply.unwrap_or_default();
-        Ok(QueueInfo { name, ready, consumers })
+        Ok(QueueInfo::new(name, ready, consumers))
     }
 
     async fn send(&self, batch: &[Publication]) -> Result<()> {
@@ -142,7 +142,6 @@ impl Channel for AmqprsChannel {
         let done = self.driver.call(async move |client| match step {
             Tx::Select => client.tx_select().await,
             Tx::Commit => client.tx_commit().await,
-            Tx::Rollback => client.tx_rollback().await,
         });
         done.await.inspect(|()| self.transactional.store(true, Ordering::Relaxed))
     }

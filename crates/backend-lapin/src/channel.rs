@@ -116,11 +116,7 @@ impl LapinChannel {
     ) -> Result<QueueInfo> {
         let arguments = convert::field_table(arguments);
         let queue = self.call(self.client().queue_declare(name.into(), options, arguments)).await?;
-        Ok(QueueInfo {
-            name: queue.name().to_string(),
-            ready: queue.message_count(),
-            consumers: queue.consumer_count(),
-        })
+        Ok(QueueInfo::new(queue.name().as_str(), queue.message_count(), queue.consumer_count()))
     }
 
     async fn send(&self, message: &Publication) -> Result<PublisherConfirm> {
@@ -260,7 +256,6 @@ impl Channel for LapinChannel {
         match step {
             Tx::Select => self.call(self.client().tx_select()).await?,
             Tx::Commit => self.call(self.client().tx_commit()).await?,
-            Tx::Rollback => self.call(self.client().tx_rollback()).await?,
         }
         self.transactional.store(true, Ordering::Relaxed);
         // Outside confirm mode, lapin keeps returned messages until this call collects them.

@@ -222,5 +222,8 @@ fn specification(start: Start) -> OffsetSpecification {
             let millis = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
             OffsetSpecification::Timestamp(millis.try_into().unwrap_or(i64::MAX))
         }
+        other => {
+            unreachable!("{other:?} is newer than this crate, which shares the core's version")
+        }
     }
 }

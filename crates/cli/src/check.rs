@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use leveret::amqp::{Declaration, Queue};
+use leveret::amqp::Queue;
 use leveret::backend::ErrorKind;
 use leveret::{Broker, Error, Settings};
 use serde_json::json;
@@ -72,16 +72,13 @@ enum Need {
 }
 
 fn queues(settings: &Settings) -> Vec<(String, Need)> {
-    let declarations = settings.declarations();
     let mut all = Vec::new();
     for name in settings.queues() {
-        let declared = declarations.iter().find_map(|declaration| match declaration {
-            Declaration::Queue(queue) if queue.name == *name => Some(queue.clone()),
-            _ => None,
-        });
-        all.push((name.clone(), declared.map_or(Need::Exists, Need::Matches)));
-        let parking = settings.parking_queue(name);
-        for queue in settings.failure_queues(name) {
+        let (declared, parking) = (settings.declared_queues(name), settings.parking_queue(name));
+        if declared.iter().all(|queue| queue.name != *name) {
+            all.push((name.clone(), Need::Exists));
+        }
+        for queue in declared {
             if all.iter().all(|(name, _)| *name != queue.name) {
                 let is_parking = parking.as_ref() == Some(&queue.name);
                 all.push((

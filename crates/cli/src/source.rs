@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{Args, ValueEnum};
+use clap::Args;
 use leveret::{Broker, Client, Config};
 
 #[derive(Args)]
@@ -15,15 +15,9 @@ pub(crate) struct Source {
     /// The broker. The variable keeps the password off the command line [default: localhost]
     #[arg(long, global = true, env = "AMQP_URL", hide_env_values = true)]
     url: Option<String>,
-    /// The AMQP client [default: lapin]
-    #[arg(long, global = true, ignore_case = true)]
-    backend: Option<Backend>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Backend {
-    Lapin,
-    Amqprs,
+    /// The AMQP client: lapin or amqprs [default: lapin]
+    #[arg(long, global = true)]
+    backend: Option<Client>,
 }
 
 impl Source {
@@ -36,13 +30,10 @@ impl Source {
             None if connection.urls.is_empty() => connection.urls.push("amqp://localhost".into()),
             None => {}
         }
-        connection.backend.get_or_insert("lapin");
-        let builder = Broker::configured(connection)?;
-        let builder = match self.backend {
-            Some(Backend::Lapin) => builder.backend(Client::Lapin),
-            Some(Backend::Amqprs) => builder.backend(Client::Amqprs),
-            None => builder,
-        };
-        Ok((config, builder.build()?))
+        if self.backend.is_some() || connection.backend.is_none() {
+            connection.backend = Some(self.backend.unwrap_or(Client::Lapin).to_string());
+        }
+        let broker = Broker::configured(connection)?.build()?;
+        Ok((config, broker))
     }
 }

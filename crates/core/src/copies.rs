@@ -7,19 +7,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::Message;
 use crate::amqp::{MAX_NAME, Publication, Queue, Value};
-use crate::backend::Delivery;
-
-pub(crate) const REASON: &str = "x-exception-message";
-pub(crate) const EXCHANGE: &str = "x-original-exchange";
-pub(crate) const ROUTING_KEY: &str = "x-original-routingKey";
-pub(crate) const QUEUE: &str = "x-leveret-queue";
-pub(crate) const ATTEMPTS: &str = "x-leveret-attempts";
-pub(crate) const PARKED_AT: &str = "x-leveret-parked-at";
-pub(crate) const RETRY: &str = "x-leveret-retry";
-pub(crate) const TRANSIENT: &str = "x-leveret-transient";
-pub(crate) const EXPIRATION: &str = "x-leveret-expiration";
-const USER_ID: &str = "x-leveret-user-id";
-const DEATH: &str = "x-leveret-death";
+use crate::message::headers::{
+    ATTEMPTS, BCC, CC, DEATH, EXCHANGE, EXPIRATION, PARKED_AT, QUEUE, REASON, RETRY, ROUTING_KEY,
+    TRANSIENT, USER_ID,
+};
+use crate::message::last_left_delay;
 
 /// Room in the frame for the headers that the broker adds to a parked and to a delayed copy.
 const PARKED_SPARE: usize = 64;
@@ -113,8 +105,8 @@ fn copy(
         (EXPIRATION, properties.expiration.take().map(Value::from)),
         // The broker refuses another user's id, and would route on the other two.
         (USER_ID, properties.user_id.take().map(Value::from)),
-        ("x-leveret-cc", copy.headers.remove("CC")),
-        ("x-leveret-bcc", copy.headers.remove("BCC")),
+        (CC, copy.headers.remove("CC")),
+        (BCC, copy.headers.remove("BCC")),
     ])
     .filter_map(|(name, value)| Some((name, value?)))
     .collect();
@@ -129,36 +121,6 @@ fn copy(
     copy
 }
 
-/// What a copy that is back in its own queue remembers.
-pub(crate) struct Past {
-    pub(crate) exchange: String,
-    pub(crate) routing_key: String,
-    /// Attempts so far. They count only if it comes straight from a delay queue.
-    pub(crate) attempts: u32,
-}
-
-pub(crate) fn past(delivery: &dyn Delivery, queue: &str) -> Option<Past> {
-    let text = |name| Some(delivery.header(name)?.as_str()?.to_owned());
-    if text(QUEUE)? != queue || !delivery.exchange().is_empty() {
-        return None;
-    }
-    let attempts =
-        delivery.header(RETRY).filter(|_| last_left_delay(delivery.header("x-death"), queue));
-    let attempts = attempts.and_then(|count| u32::try_from(count.as_i64()?).ok());
-    Some(Past {
-        exchange: text(EXCHANGE)?,
-        routing_key: text(ROUTING_KEY)?,
-        attempts: attempts.unwrap_or(0).min(u32::MAX / 2),
-    })
-}
-
 fn was_delayed(message: &Message) -> bool {
     last_left_delay(message.as_received().header("x-death"), message.queue())
-}
-
-fn last_left_delay(deaths: Option<Value>, queue: &str) -> bool {
-    let Some(Value::Array(deaths)) = deaths else { return false };
-    let Some(Value::Table(last)) = deaths.first() else { return false };
-    let rest = last.get("queue").and_then(Value::as_str).and_then(|from| from.strip_prefix(queue));
-    rest.is_some_and(|rest| rest.starts_with(".retry."))
 }

@@ -28,8 +28,8 @@ pub mod transform;
 pub use async_trait::async_trait;
 pub use backend::Credentials;
 pub use broker::Broker;
-pub use consumer::{Ack, AckMode, BlockingQueueConsumer};
-pub use container::{Condition, Container, ContainerBuilder, Event, Health, HealthState, Status};
+pub use consumer::{Ack, BlockingQueueConsumer};
+pub use container::{Condition, Container, ContainerBuilder, Event, Health, HealthState};
 pub use error::{Error, Result};
 #[doc(inline)]
 pub use handler::{
@@ -39,8 +39,9 @@ pub use handler::{
 pub use message::Message;
 pub use registry::{Registration, Registry};
 pub use settings::{
-    Backoff, Batching, Concurrency, Consume, CrashGuard, Layout, OnFailure, OnPanic, Prefetch,
+    AckMode, Backoff, Concurrency, Consume, CrashGuard, Layout, OnFailure, OnPanic, Prefetch,
     Recovery, Retry, Settings, Severity, Shutdown,
 };
 #[cfg(feature = "config")]
 pub use settings::{Config, ConnectionSettings};
+pub use telemetry::Status;

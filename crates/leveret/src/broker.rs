@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Deref;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use leveret_core::backend::{Backend, CredentialSource, Endpoint, Tls};
 use leveret_core::{Credentials, Error, Result};
 
 /// An AMQP client. Each needs the cargo feature of its name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Client {
     /// The `lapin` crate.
@@ -26,6 +27,27 @@ impl Default for Client {
     }
 }
 
+/// The name of the crate, and of its feature.
+impl fmt::Display for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Lapin => "lapin",
+            Self::Amqprs => "amqprs",
+        })
+    }
+}
+
+/// Reads a name in any case. The error does not repeat the text, which may be a misplaced URL.
+impl FromStr for Client {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let is_meant = |client: &Self| client.to_string().eq_ignore_ascii_case(text.trim());
+        let found = [Self::Lapin, Self::Amqprs].into_iter().find(is_meant);
+        found.ok_or_else(|| Error::setting("backend", "give lapin or amqprs"))
+    }
+}
+
 impl Client {
     fn backend(self) -> Result<Arc<dyn Backend>> {
         match self {
@@ -35,10 +57,9 @@ impl Client {
             Self::Amqprs => Ok(Arc::new(leveret_amqprs::Amqprs::new())),
             #[allow(unreachable_patterns)]
             missing => {
-                let feature = if missing == Self::Lapin { "lapin" } else { "amqprs" };
                 let problem =
-                    format!("{feature} is not built in; turn on leveret's feature `{feature}`");
-                Err(Error::Setting { name: "backend", problem })
+                    format!("{missing} is not built in; turn on leveret's feature `{missing}`");
+                Err(Error::setting("backend", problem))
             }
         }
     }
@@ -116,8 +137,8 @@ impl Overrides {
     fn apply(self, endpoints: &mut [Endpoint]) -> Result<()> {
         let secure = endpoints.iter().filter(|endpoint| endpoint.tls.is_some()).count();
         if (self.ca_file.is_some() || self.identity.is_some()) && secure < endpoints.len() {
-            let problem = "certificates are set, but amqp:// is plain TCP; write amqps://".into();
-            return Err(Error::Setting { name: "url", problem });
+            let problem = "certificates are set, but amqp:// is plain TCP; write amqps://";
+            return Err(Error::setting("url", problem));
         }
         let tls = (secure > 0).then(|| Tls::load(self.ca_file, self.identity)).transpose()?;
         for endpoint in endpoints {

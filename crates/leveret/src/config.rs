@@ -2,7 +2,7 @@
 
 use leveret_core::{ConnectionSettings, Error, Result};
 
-use crate::{Broker, BrokerBuilder, Client};
+use crate::{Broker, BrokerBuilder};
 
 impl Broker {
     /// Begins to configure the broker that a [`Config`](crate::Config) describes.
@@ -12,8 +12,7 @@ impl Broker {
     /// # async fn run() -> leveret::Result<()> {
     /// let config = Config::load("leveret.toml")?;
     /// let broker = Broker::configured(&config.connection)?.build()?;
-    /// let container = Container::builder(&broker)
-    ///     .settings(config.listener("orders")?)
+    /// let container = Container::configured(&broker, config.listener("orders")?)
     ///     .start(|message: Message| async move { println!("{message:?}") })
     ///     .await?;
     /// # container.stop().await
@@ -38,8 +37,9 @@ impl Broker {
         if settings.login_by_certificate {
             builder = builder.login_by_certificate();
         }
-        let client = |name| if name == "amqprs" { Client::Amqprs } else { Client::Lapin };
-        builder = settings.backend.map(client).into_iter().fold(builder, BrokerBuilder::backend);
+        if let Some(client) = &settings.backend {
+            builder = builder.backend(client.parse()?);
+        }
         builder = settings.vhost.iter().fold(builder, BrokerBuilder::vhost);
         builder = settings.ca_file.iter().fold(builder, BrokerBuilder::ca_file);
         Ok(settings.connect_timeout.into_iter().fold(builder, BrokerBuilder::connect_timeout))
@@ -47,5 +47,5 @@ impl Broker {
 }
 
 fn missing(name: &'static str, remedy: &str) -> Error {
-    Error::Setting { name, problem: format!("it is missing; {remedy}") }
+    Error::setting(name, format!("it is missing; {remedy}"))
 }

@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use leveret::amqp::{Publication, Queue};
-use leveret::stream::{Checkpoints, OffsetStore, Start, StoreError, Streams};
+use leveret::stream::{Checkpoints, OffsetStore, Start, StoreError, Streams, SuperStream};
 use leveret::testkit::MemoryBroker;
 use leveret::{
-    Batch, Broker, Consume, Container, ContainerBuilder, Error, Layout, Message, OnFailure, Retry,
-    State, async_trait,
+    Batch, Broker, Consume, Container, ContainerBuilder, Error, Failure, Layout, Message,
+    OnFailure, Outcome, Retry, Settings, State, async_trait,
 };
 use tokio::time::sleep;
 
@@ -61,7 +61,8 @@ async fn the_offset_is_stored_at_first_then_by_count_by_time_and_at_the_stop() {
 #[tokio::test(start_paused = true)]
 async fn a_checkpoint_waits_for_the_messages_before_it() {
     let (lab, checkpoints) = (Lab::new(), Checkpoints::new());
-    let builder = lab.named().store_at(&checkpoints).read("events").concurrency(4);
+    let builder = lab.named().store_at(&checkpoints).store_every(1, SECOND);
+    let builder = builder.read("events").concurrency(4);
     let handler = |State(checkpoints): State<Checkpoints>, message: Message| async move {
         match message.offset() {
             Some(1) => sleep(10 * SECOND).await,
@@ -150,4 +151,55 @@ async fn settings_that_make_no_sense_on_a_stream_are_refused() {
         let error = builder.start(|| async {}).await.unwrap_err();
         assert!(matches!(error, Error::Setting { name, .. } if name == setting), "{error}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_running_stream_refuses_a_second_reader() {
+    let lab = Lab::new();
+    let container = start(lab.named().read("events").layout(Layout::Direct)).await;
+    let error = container.set_concurrency(2).unwrap_err();
+    assert!(matches!(error, Error::Setting { name: "concurrency", .. }), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_wait_for_a_retry_appends_nothing_to_the_stream() {
+    let lab = Lab::new();
+    let handler = async |message: Message| match (message.offset(), message.attempt()) {
+        (Some(0), 1) => Err(Failure::from("busy").retry_after(60 * SECOND)),
+        _ => Ok(()),
+    };
+    let container = lab.named().read("events").start(handler).await.unwrap();
+    lab.after(1).await;
+    sleep(120 * SECOND).await;
+    assert_eq!((lab.after(0).await, container.status().succeeded), (Some(0), 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_crash_guard_appends_nothing_to_the_stream() {
+    let lab = Lab::new();
+    let handler = async |message: Message| match (message.offset(), message.redelivered()) {
+        (Some(0), false) => Outcome::Requeue,
+        _ => Outcome::Ack,
+    };
+    let _container = lab.named().read("events").start(handler).await.unwrap();
+    // As a message has that was moved here from a quorum queue.
+    lab.0.publish(Publication::to_queue("events").header("x-delivery-count", 13));
+    sleep(120 * SECOND).await;
+    assert_eq!(lab.after(0).await, Some(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_super_stream_keeps_its_partitions_and_parking_under_given_settings() {
+    let lab = Lab::new();
+    let invoices = SuperStream::new("invoices", 2);
+    lab.0.declare_super_stream(&invoices);
+    let mut settings = Settings::default();
+    settings.set("retry.attempts", "1").unwrap();
+    let builder = lab.named().settings(settings).read_super_stream("invoices").await.unwrap();
+    let container = builder.start(async || Err::<(), _>("no luck")).await.unwrap();
+    lab.0.publish(invoices.publication("a"));
+    sleep(10 * SECOND).await;
+    assert_eq!((container.health().queues.len(), container.status().failed), (2, 1));
+    assert_eq!(lab.0.queue("invoices.parked").ready, 1);
+    assert!(container.set_concurrency(2).is_err());
 }

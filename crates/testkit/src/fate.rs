@@ -6,7 +6,7 @@
 pub struct MessageId(pub(crate) u64);
 
 /// How a message left its queue for good.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Fate {
     /// A consumer acked it.
@@ -32,7 +32,7 @@ pub enum Fate {
 }
 
 /// Why the broker dead-lettered or dropped a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Cause {
     /// A consumer rejected it without requeueing.

@@ -43,5 +43,5 @@ pub use broker::{
     ChannelStatus, ConnectionStatus, ConsumerStatus, MemoryBroker, Permission, QueueStatus,
 };
 pub use fate::{Cause, Fate, MessageId};
-pub use operation::{Call, ChannelId, ConnectionId, Logged, Operation};
+pub use operation::{CallKind, ChannelId, ConnectionId, Logged, Operation};
 pub use version::Version;

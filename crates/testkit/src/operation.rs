@@ -63,16 +63,16 @@ pub enum Operation {
     Settle(Settlement),
     /// `basic.publish`, once for each message of a batch.
     Publish(Vec<Arc<Publication>>),
-    /// `tx.select`, `tx.commit` or `tx.rollback`.
+    /// `tx.select` or `tx.commit`.
     Transact(Tx),
     /// `channel.close`, by a call or by dropping the channel.
     Close,
 }
 
 /// A kind of call to the backend, for a fault to strike.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Call {
+pub enum CallKind {
     /// Connecting.
     Connect,
     /// Opening a channel.
@@ -95,27 +95,27 @@ pub enum Call {
     Publish,
     /// Committing a transaction.
     Commit,
-    /// Selecting transactions or rolling one back.
+    /// Selecting transactions.
     Transact,
     /// Closing a channel or a connection, other than by dropping it.
     Close,
 }
 
 impl Operation {
-    pub(crate) fn call(&self) -> Call {
+    pub(crate) fn call(&self) -> CallKind {
         match self {
-            Self::Open => Call::OpenChannel,
-            Self::DeclareExchange(_) | Self::DeclareQueue(_) | Self::Bind(_) => Call::Declare,
-            Self::InspectQueue(_) => Call::InspectQueue,
-            Self::DeleteQueue(_) => Call::DeleteQueue,
-            Self::Prefetch { .. } => Call::Prefetch,
-            Self::Subscribe(_) => Call::Subscribe,
-            Self::Cancel(_) => Call::Cancel,
-            Self::Settle(_) => Call::Settle,
-            Self::Publish(_) => Call::Publish,
-            Self::Transact(Tx::Commit) => Call::Commit,
-            Self::Transact(_) => Call::Transact,
-            Self::Close => Call::Close,
+            Self::Open => CallKind::OpenChannel,
+            Self::DeclareExchange(_) | Self::DeclareQueue(_) | Self::Bind(_) => CallKind::Declare,
+            Self::InspectQueue(_) => CallKind::InspectQueue,
+            Self::DeleteQueue(_) => CallKind::DeleteQueue,
+            Self::Prefetch { .. } => CallKind::Prefetch,
+            Self::Subscribe(_) => CallKind::Subscribe,
+            Self::Cancel(_) => CallKind::Cancel,
+            Self::Settle(_) => CallKind::Settle,
+            Self::Publish(_) => CallKind::Publish,
+            Self::Transact(Tx::Commit) => CallKind::Commit,
+            Self::Transact(Tx::Select) => CallKind::Transact,
+            Self::Close => CallKind::Close,
         }
     }
 }

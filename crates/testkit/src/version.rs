@@ -11,7 +11,7 @@
 /// | Global prefetch | works | works | is per consumer |
 /// | A queue that is neither durable nor exclusive | allowed | allowed | ends the connection |
 /// | A publisher's `x-death` | counted on | ignored | ignored |
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Version {
     /// RabbitMQ 3.10.

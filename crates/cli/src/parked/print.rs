@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use indicatif::HumanCount;
-use leveret::parked::{ParkedMessage, Reason, Reasons};
+use leveret::parked::{ParkedMessage, Reason, Reasons, headers};
 use serde_json::{Value as Json, json};
 
 use crate::json;
@@ -97,9 +97,8 @@ pub(super) fn message(out: &mut impl Write, parked: &ParkedMessage) -> io::Resul
 
 /// Whether a header says what the fields above it already do, or counts our own reads.
 fn is_note(name: &str) -> bool {
-    let notes =
-        ["x-exception-message", "x-leveret-attempts", "x-leveret-parked-at", "x-leveret-queue"];
-    notes.contains(&name) || name.starts_with("x-original-") || name == "x-delivery-count"
+    use headers::{ATTEMPTS, EXCHANGE, PARKED_AT, QUEUE, REASON, ROUTING_KEY};
+    [REASON, ATTEMPTS, PARKED_AT, QUEUE, EXCHANGE, ROUTING_KEY, "x-delivery-count"].contains(&name)
 }
 
 pub(super) fn message_as_json(parked: &ParkedMessage) -> Json {

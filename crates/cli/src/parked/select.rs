@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use clap::Args;
 use indicatif::HumanCount;
-use leveret::parked::{Parked, ParkedMessage};
+use leveret::parked::{ParkedMessage, Query};
 use leveret::{Broker, Config};
 
 use crate::json;
@@ -24,7 +24,7 @@ pub(crate) struct Selection {
     filter: Filter,
     /// Read a parking queue that may have a delivery limit, which each read counts toward
     #[arg(long)]
-    force: bool,
+    risk_delivery_limit: bool,
     /// Print JSON, one value on each line
     #[arg(long)]
     pub(super) json: bool,
@@ -106,13 +106,18 @@ impl Target {
     }
 
     /// The messages, with a progress bar that lasts as long as the operation.
-    pub(super) fn parked(&self) -> Parked<'_> {
-        let Selection { queue, parking_queue, limit, filter, force, .. } = &self.selection;
+    pub(super) fn parked(&self) -> Query<'_> {
+        let Selection { queue, parking_queue, limit, filter, risk_delivery_limit, .. } =
+            &self.selection;
         let bar = self.terminal.live("{wide_bar:.green/dim} {percent:>3}% · {msg} · {elapsed}");
         let wanted = limit.unwrap_or(u64::MAX);
         let is_filtered = *filter != Filter::default();
-        let mut parked =
-            self.broker.parked(queue).force(*force).limit(wanted).on_progress(move |now| {
+        let mut parked = self
+            .broker
+            .parked(queue)
+            .risk_delivery_limit(*risk_delivery_limit)
+            .limit(wanted)
+            .on_progress(move |now| {
                 // Reading runs ahead of a replay, so it is the better measure only under a filter.
                 let (done, all) = match is_filtered {
                     true => (now.examined, now.total),

@@ -60,7 +60,7 @@ impl Run {
             let broker = broker.clone();
             registry.add(Registration::new(name, move || {
                 let program = program.clone();
-                Container::builder(&broker).settings(settings.clone()).start(
+                Container::configured(&broker, settings.clone()).start(
                     move |message: Message, stop: Cancellation| {
                         let program = program.clone();
                         async move { program.run(&message, &stop).await }
@@ -103,7 +103,7 @@ impl Run {
         let named = |name: &String| Ok((name.clone(), config.listener(name)?));
         let mut listeners = match (self.queues.first(), &self.listeners[..]) {
             (Some(first), _) => {
-                BTreeMap::from([(first.clone(), config.defaults.with_queues(self.queues.clone()))])
+                BTreeMap::from([(first.clone(), config.defaults.with_queues(&self.queues))])
             }
             (None, []) => config.listeners,
             (None, names) => names.iter().map(named).collect::<Result<_>>()?,

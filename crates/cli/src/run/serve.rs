@@ -14,7 +14,6 @@ use metrics_exporter_prometheus::PrometheusBuilder;
 use serde_json::{Map, Value as Json, json};
 use tokio::net::TcpListener;
 
-use super::status::state;
 use crate::json;
 
 /// In seconds, up to the default timeout of a delivery.
@@ -64,7 +63,7 @@ fn health(registry: &Registry, expected: usize) -> impl IntoResponse + use<> {
 
 fn condition(condition: &Condition) -> Json {
     json!({
-        "state": state(condition),
+        "state": condition.state.to_string(),
         "cause": condition.cause,
         "since": json::time(Some(condition.since)),
     })

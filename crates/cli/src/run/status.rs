@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use indicatif::HumanCount;
-use leveret::{Condition, Container, Registry};
+use leveret::{Container, Registry};
 use tokio::task::JoinSet;
 
 use crate::terminal::{self, Terminal};
@@ -38,10 +38,6 @@ pub(super) fn show(registry: Registry, terminal: &Terminal) -> impl Drop + use<>
     task
 }
 
-pub(super) fn state(condition: &Condition) -> String {
-    format!("{:?}", condition.state).to_lowercase()
-}
-
 fn describe(container: &Container, rate: &mut Rate) -> String {
     let (status, overall) = (container.status(), container.health().overall);
     let figures = format!(
@@ -53,7 +49,7 @@ fn describe(container: &Container, rate: &mut Rate) -> String {
         status.concurrency,
         status.buffered,
     );
-    format!("{} · {}", state(&overall), overall.cause.as_deref().map_or(figures, terminal::line))
+    format!("{} · {}", overall.state, overall.cause.as_deref().map_or(figures, terminal::line))
 }
 
 struct Rate {

@@ -5,6 +5,9 @@ mod publication;
 mod topology;
 mod value;
 
+use std::time::Duration;
+
+pub use bytes::Bytes;
 pub use properties::Properties;
 pub(crate) use publication::MAX_FRAME;
 pub use publication::Publication;
@@ -14,6 +17,9 @@ pub use value::{Table, Value};
 
 /// The protocol's limit on names, routing keys and text properties, in bytes.
 pub(crate) const MAX_NAME: usize = 255;
+
+/// RabbitMQ refuses a longer time to live.
+pub(crate) const MAX_DELAY: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 /// Says why `text` cannot be sent as a short string. Both clients would panic on it.
 pub(crate) fn check_name(what: &str, text: &str) -> Result<(), String> {

@@ -134,6 +134,7 @@ impl Binding {
 
 /// Anything that can be declared.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Declaration {
     /// An exchange.
     Exchange(Exchange),
@@ -188,6 +189,7 @@ impl From<Binding> for Declaration {
 /// What the broker says of a queue. The counts are hints: a quorum queue whose
 /// leader is slow to answer reports zeros.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct QueueInfo {
     /// Its name, which the broker may have made up.
     pub name: String,
@@ -195,4 +197,11 @@ pub struct QueueInfo {
     pub ready: u32,
     /// Its consumers.
     pub consumers: u32,
+}
+
+impl QueueInfo {
+    /// What a backend makes of `queue.declare-ok`.
+    pub fn new(name: impl Into<String>, ready: u32, consumers: u32) -> Self {
+        Self { name: name.into(), ready, consumers }
+    }
 }

@@ -64,6 +64,22 @@ impl Value {
         }
     }
 
+    /// The bytes, if this is a byte array or a string in any encoding.
+    pub fn as_bytes(&self) -> Option<&[u8]> {
+        match self {
+            Self::Text(bytes) | Self::Bytes(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+
+    /// The truth value, if this is a boolean.
+    pub fn as_bool(&self) -> Option<bool> {
+        match *self {
+            Self::Bool(value) => Some(value),
+            _ => None,
+        }
+    }
+
     /// The number, if this is an integer of any width.
     pub fn as_i64(&self) -> Option<i64> {
         Some(match *self {
@@ -162,5 +178,6 @@ macro_rules! value_from {
 
 value_from!(
     bool => Bool, i8 => I8, u8 => U8, i16 => I16, u16 => U16, i32 => I32, u32 => U32, i64 => I64,
-    f32 => F32, f64 => F64, &str => Text, String => Text, Vec<Value> => Array, Table => Table
+    f32 => F32, f64 => F64, &str => Text, String => Text, Vec<u8> => Bytes,
+    Vec<Value> => Array, Table => Table
 );

@@ -27,11 +27,11 @@
 
 mod credentials;
 mod endpoint;
-mod error;
 mod tls;
 pub mod transport;
 mod url;
 
+use std::any::Any;
 use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -40,10 +40,10 @@ use std::task::{Context, Poll};
 pub use async_trait::async_trait;
 pub use credentials::{CredentialSource, Credentials};
 pub use endpoint::Endpoint;
-pub use error::{BackendError, ErrorKind};
 pub use tls::Tls;
 
 use crate::amqp::{Binding, Exchange, Properties, Publication, Queue, QueueInfo, Table, Value};
+pub use crate::error::{BackendError, ErrorKind};
 
 /// The result of a call to a backend.
 pub type Result<T, E = BackendError> = std::result::Result<T, E>;
@@ -57,8 +57,10 @@ pub trait Backend: Send + Sync + 'static {
     /// Makes one attempt to connect and log in.
     async fn connect(&self, endpoint: &Endpoint) -> Result<Box<dyn Connection>>;
 
-    /// For a stand-in for the broker: what takes the place of the stream protocol.
-    fn stream_stand_in(&self) -> Option<Arc<dyn crate::stream::protocol::Protocol>> {
+    /// For a stand-in for the broker: what takes the place of the stream protocol, as an
+    /// `Arc<dyn Protocol>`. The type is erased because streams are built on this module.
+    #[doc(hidden)]
+    fn stream_stand_in(&self) -> Option<Box<dyn Any>> {
         None
     }
 }
@@ -132,7 +134,7 @@ pub trait Channel: Send + Sync + 'static {
     /// After [`Tx::Select`] there are no confirms, and it returns once the batch is queued.
     async fn publish(&self, batch: &[Publication]) -> Result<()>;
 
-    /// `tx.select`, `tx.commit` or `tx.rollback`, behind all earlier settlements.
+    /// `tx.select` or `tx.commit`, behind all earlier settlements.
     async fn transact(&self, step: Tx) -> Result<()>;
 
     /// False once the channel or its connection has ended.
@@ -217,7 +219,7 @@ impl Subscribe {
 }
 
 /// What to tell the broker about a delivery tag.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Settlement {
     /// `basic.ack` for this tag alone.
     Ack(u64),
@@ -233,14 +235,13 @@ pub enum Settlement {
 }
 
 /// A step of an AMQP transaction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Tx {
     /// Makes the channel transactional for good.
     Select,
-    /// Applies the publishes and settlements since the last commit or rollback.
+    /// Applies the publishes and settlements since the last commit. Closing the channel discards
+    /// them.
     Commit,
-    /// Discards them. The deliveries are unsettled again, not requeued.
-    Rollback,
 }
 
 /// Why a [`Subscription`] ended.

@@ -100,6 +100,10 @@ impl Broker {
     pub async fn declare(&self, declaration: impl Into<Declaration>) -> Result<Option<QueueInfo>> {
         let declaration = declaration.into();
         declaration.check().map_err(|problem| Error::setting("declare", problem))?;
+        if matches!(&declaration, Declaration::Queue(queue) if queue.is_label) {
+            let problem = "only a container can keep a broker-named queue; give it to one";
+            return Err(Error::setting("declare", problem));
+        }
         self.scout(async |scout| {
             let info = scout.declare(&declaration).await?;
             if matches!(&declaration, Declaration::Queue(queue) if queue.exclusive) {

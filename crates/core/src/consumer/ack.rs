@@ -11,21 +11,6 @@ use super::window::Window;
 use crate::amqp::Publication;
 use crate::backend::Settlement;
 
-/// Who settles a message.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum AckMode {
-    /// The container, by what the handler returns.
-    #[default]
-    Auto,
-    /// The handler, through its [`Ack`] argument. Taking one selects this mode.
-    Manual,
-    /// Nobody: a message is acked as its handler starts, so a failure or a crash loses it.
-    ///
-    /// This is not the protocol's no-ack, under which the broker ignores the prefetch and the
-    /// client buffers without limit.
-    None,
-}
-
 /// The right to settle one message. Each method consumes it, so settling twice does not compile.
 ///
 /// Settling never waits; the frame leaves within about a millisecond. If the channel is gone by

@@ -18,7 +18,7 @@ use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use ack::{Ack, AckMode};
+pub use ack::Ack;
 pub(crate) use buffer::{Buffer, Job, KeyFn, Progress};
 pub(crate) use options::Options;
 pub(crate) use origin::Origin;
@@ -28,8 +28,8 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 pub(crate) use window::Traffic;
 
-use crate::amqp::check_name;
 use crate::backend::{BackendError, ErrorKind, Tx};
+use crate::settings::check_queue;
 use crate::{Broker, Error, Message, Result};
 
 /// Reads queues on one channel, for code that would rather pull messages than be called.
@@ -294,13 +294,6 @@ impl fmt::Debug for BlockingQueueConsumer {
             .field("queues", &self.subscriptions.keys())
             .finish_non_exhaustive()
     }
-}
-
-pub(crate) fn check_queue(queue: &str) -> Result<()> {
-    if queue.is_empty() {
-        return Err(Error::setting("queues", "a queue name is empty"));
-    }
-    check_name("queue name", queue).map_err(|problem| Error::setting("queues", problem))
 }
 
 pub(crate) fn cancelled_by_broker(queue: &str) -> Error {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::amqp::MAX_NAME;
 use crate::backend::{BackendError, Settlement, Subscribe};
-use crate::{Batching, Consume};
+use crate::settings::{Batching, Consume};
 
 pub(crate) type TagFn = Box<dyn Fn(&str) -> String + Send + Sync>;
 pub(crate) type SettleFn = Box<dyn Fn(Settlement, Result<(), &BackendError>) + Send + Sync>;

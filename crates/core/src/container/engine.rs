@@ -30,7 +30,6 @@ const EVENTS: usize = 256;
 /// The settings of a container that are code or objects.
 #[derive(Default)]
 pub(super) struct Parts {
-    pub(super) streams: Option<crate::stream::Streams>,
     pub(super) topology: Vec<Declaration>,
     pub(super) states: States,
     pub(super) key: Option<KeyFn>,

@@ -14,6 +14,7 @@ pub enum Event {
     /// The container has stopped for good.
     Stopped,
     /// A consumer, which is one channel, began to read its queues.
+    #[non_exhaustive]
     ConsumerStarted {
         /// Its number.
         consumer: usize,
@@ -21,6 +22,7 @@ pub enum Event {
         recovered: bool,
     },
     /// A consumer lost its channel or a queue, or could not get them.
+    #[non_exhaustive]
     ConsumerFailed {
         /// Its number.
         consumer: usize,
@@ -30,11 +32,13 @@ pub enum Event {
         fatal: bool,
     },
     /// A consumer has ended.
+    #[non_exhaustive]
     ConsumerStopped {
         /// Its number.
         consumer: usize,
     },
     /// The broker accepted a subscription.
+    #[non_exhaustive]
     Subscribed {
         /// What the broker calls the queue.
         queue: String,
@@ -42,22 +46,26 @@ pub enum Event {
         consumer_tag: String,
     },
     /// A queue was looked for and does not exist.
+    #[non_exhaustive]
     QueueMissing {
         /// The queue.
         queue: String,
     },
     /// A queue is not consumed until its failed messages can be copied again.
+    #[non_exhaustive]
     QueueSuspended {
         /// The queue.
         queue: String,
     },
     /// Nothing has been handled for the time given to
     /// [`idle_after`](crate::ContainerBuilder::idle_after). It repeats at that interval.
+    #[non_exhaustive]
     Idle {
         /// For how long by now.
         time: Duration,
     },
     /// The concurrency changed.
+    #[non_exhaustive]
     Scaled {
         /// What it was.
         from: usize,
@@ -67,6 +75,7 @@ pub enum Event {
         reason: &'static str,
     },
     /// Automatic prefetch changed a window.
+    #[non_exhaustive]
     PrefetchChanged {
         /// The queue.
         queue: String,
@@ -76,6 +85,7 @@ pub enum Event {
         to: u16,
     },
     /// An attempt at a message failed.
+    #[non_exhaustive]
     AttemptFailed {
         /// Where the message came from.
         queue: String,
@@ -87,6 +97,7 @@ pub enum Event {
         will_retry: bool,
     },
     /// A copy of a message is safe in a parking queue, and the original is acked.
+    #[non_exhaustive]
     Parked {
         /// Where the message came from.
         queue: String,
@@ -94,6 +105,7 @@ pub enum Event {
         reason: String,
     },
     /// A copy of a message waits in the broker for its next attempt, and the original is acked.
+    #[non_exhaustive]
     Delayed {
         /// Where the message came from, and will return to.
         queue: String,

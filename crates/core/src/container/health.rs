@@ -1,6 +1,7 @@
 //! Whether a container is doing its job, and if not, why.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -11,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 /// What a container, or its reading of one queue, is doing. Later states are worse.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum HealthState {
     /// Subscribed. Silence is healthy.
@@ -26,6 +27,20 @@ pub enum HealthState {
     Recovering,
     /// Stopped for good.
     Stopped,
+}
+
+/// One word in lower case, which scripts may rely on.
+impl fmt::Display for HealthState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Consuming => "consuming",
+            Self::Paused => "paused",
+            Self::Starting => "starting",
+            Self::Blocked => "blocked",
+            Self::Recovering => "recovering",
+            Self::Stopped => "stopped",
+        })
+    }
 }
 
 /// A state, with its cause and age.

@@ -27,7 +27,6 @@ use futures_util::future::{BoxFuture, Shared};
 pub use health::{Condition, Health, HealthState};
 use parking_lot::Mutex;
 use roster::Roster;
-pub use roster::Status;
 use supervisor::Supervisor;
 use tokio::sync::{broadcast, mpsc, watch};
 use tokio_util::sync::DropGuard;
@@ -35,7 +34,7 @@ use tokio_util::sync::DropGuard;
 use crate::handler::{Needs, Stack};
 use crate::scaler::AdaptiveScaler;
 use crate::settings::Settings;
-use crate::{Broker, Concurrency, Error, Result};
+use crate::{Broker, Concurrency, Error, Result, Status};
 
 /// A running listener: it feeds a handler from queues, scales it, settles each message and
 /// recovers from faults.
@@ -57,7 +56,13 @@ struct Inner {
 impl Container {
     /// Begins to configure a container on `broker`.
     pub fn builder(broker: &Broker) -> ContainerBuilder {
-        ContainerBuilder::new(broker.clone())
+        Self::configured(broker, Settings::default())
+    }
+
+    /// The same, starting from other settings than the defaults: a config file's, or
+    /// [Spring's](Settings::spring_defaults).
+    pub fn configured(broker: &Broker, settings: Settings) -> ContainerBuilder {
+        ContainerBuilder::new(broker.clone(), settings)
     }
 
     async fn launch(

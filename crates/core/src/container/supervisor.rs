@@ -71,7 +71,7 @@ impl Supervisor {
     async fn start(&mut self) -> Result<()> {
         self.staff();
         let mut waiting: HashSet<usize> = (0..self.next_id).collect();
-        let limit = self.engine.settings.recovery.start_timeout;
+        let limit = self.engine.settings.start_timeout;
         let silence = BackendError::new(ErrorKind::TimedOut, format!("no answer within {limit:?}"));
         let mut last_fault = Error::broker("start consuming", silence);
         let mut expired = std::pin::pin!(sleep(limit));
@@ -211,7 +211,7 @@ impl Supervisor {
     async fn shut_down(&mut self) -> Result<()> {
         self.roster.begin_stop(&self.engine);
         let (limit, force) =
-            (self.engine.settings.shutdown.timeout, self.engine.settings.shutdown.force);
+            (self.engine.settings.shutdown_timeout, self.engine.settings.shutdown.force);
         // The last part of the time is for getting the acks of finished work to the broker.
         let closing = if force { (limit / 10).min(Duration::from_secs(1)) } else { Duration::ZERO };
         let began = Instant::now();

@@ -26,8 +26,13 @@ impl<T: Extract> Extract for Batch<T> {
     fn extract(call: &mut Call) -> Result<Self, Failure> {
         let mut items = Vec::with_capacity(call.messages().len());
         let mut skipped = Vec::new();
-        for (at, message) in call.messages().iter().enumerate() {
-            match T::extract(&mut Call::new(Messages::One(message.clone()), call.states.clone())) {
+        for at in 0..call.messages().len() {
+            let mut one =
+                Call::new(Messages::One(call.messages()[at].clone()), call.states.clone());
+            one.values = std::mem::take(&mut call.values);
+            let item = T::extract(&mut one);
+            call.values = one.values;
+            match item {
                 Ok(item) => items.push(item),
                 Err(failure) => skipped.push((at, failure)),
             }
@@ -37,9 +42,10 @@ impl<T: Extract> Extract for Batch<T> {
     }
 
     fn declare(needs: &mut Needs) {
-        let single = needs.single;
+        let (single, transactions) = (needs.single, needs.transactions.len());
         T::declare(needs);
         needs.single = single;
+        needs.transaction_per_item |= needs.transactions.len() > transactions;
         needs.batches += 1;
     }
 }
@@ -70,5 +76,14 @@ impl<T> IntoIterator for Batch<T> {
 
     fn into_iter(self) -> Self::IntoIter {
         self.0.into_iter()
+    }
+}
+
+impl<'a, T> IntoIterator for &'a Batch<T> {
+    type Item = &'a T;
+    type IntoIter = std::slice::Iter<'a, T>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.iter()
     }
 }

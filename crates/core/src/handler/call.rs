@@ -11,7 +11,7 @@ use crate::Message;
 pub struct Call {
     pub(super) messages: Messages,
     pub(super) states: Option<Arc<States>>,
-    values: Vec<Box<dyn Any + Send>>,
+    pub(super) values: Vec<Box<dyn Any + Send>>,
     /// Items of a batch that the handler does not get, by position.
     pub(super) skipped: Vec<(usize, Failure)>,
 }
@@ -46,22 +46,28 @@ impl Call {
         self.values.push(Box::new(value));
     }
 
+    /// The last value of this type that was [inserted](Self::insert). Every argument, and every
+    /// item of a batch, can read it.
+    pub fn get<T: 'static>(&self) -> Option<&T> {
+        self.values.iter().rev().find_map(|value| value.downcast_ref())
+    }
+
     /// Takes the last value of this type that was [inserted](Self::insert).
     pub fn remove<T: 'static>(&mut self) -> Option<T> {
         let at = self.values.iter().rposition(|value| value.is::<T>())?;
         self.values.remove(at).downcast().ok().map(|value| *value)
     }
 
-    /// The same, for an extractor whose value the container provides.
-    pub(super) fn provided<T: 'static>(&mut self) -> Result<T, Failure> {
-        let missing = || format!("there is no {} for this argument", std::any::type_name::<T>());
-        self.remove().ok_or_else(|| Failure::permanent(missing()))
-    }
-
     /// All that is needed of the call once its arguments are extracted.
     pub(super) fn gaps(self) -> Gaps {
         Gaps { count: self.messages().len(), skipped: self.skipped }
     }
+}
+
+/// For an extractor whose value the container provides.
+pub(super) fn provided<T>(value: Option<T>) -> Result<T, Failure> {
+    let missing = || format!("there is no {} for this argument", std::any::type_name::<T>());
+    value.ok_or_else(|| Failure::permanent(missing()))
 }
 
 /// The items of an attempt that its handler does not get, and how many there are in all.

@@ -2,6 +2,7 @@
 
 use tokio_util::sync::CancellationToken;
 
+use super::call::provided;
 use super::{Call, Extract, Failure, Needs};
 
 /// Fires when the container begins to stop, or when the delivery becomes void. A long handler can
@@ -32,7 +33,7 @@ impl Cancellation {
 
 impl Extract for Cancellation {
     fn extract(call: &mut Call) -> Result<Self, Failure> {
-        call.provided()
+        provided(call.get().cloned())
     }
 
     fn declare(needs: &mut Needs) {

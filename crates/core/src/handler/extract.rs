@@ -1,11 +1,12 @@
 //! The arguments that a handler can take.
 
 use std::any::{Any, TypeId, type_name};
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+use super::call::provided;
 use super::{Call, Failure};
 use crate::{Ack, Message};
 
@@ -47,7 +48,9 @@ pub struct Needs {
     pub(crate) single: bool,
     pub(crate) outbox: bool,
     pub(crate) cancellation: bool,
-    pub(crate) transaction: Option<(TypeId, &'static str)>,
+    pub(crate) transactions: Vec<(TypeId, &'static str)>,
+    /// Each item of a batch asks for the one transaction.
+    pub(crate) transaction_per_item: bool,
     pub(crate) states: Vec<(TypeId, &'static str)>,
 }
 
@@ -63,7 +66,7 @@ impl Extract for Message {
 
 impl Extract for Ack {
     fn extract(call: &mut Call) -> Result<Self, Failure> {
-        call.provided()
+        provided(call.remove())
     }
 
     fn declare(needs: &mut Needs) {
@@ -124,6 +127,12 @@ impl<T> Deref for Json<T> {
 
     fn deref(&self) -> &T {
         &self.0
+    }
+}
+
+impl<T> DerefMut for Json<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
     }
 }
 

@@ -92,7 +92,7 @@ pub struct Failure {
 }
 
 /// How a [`Failure`] is treated.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FailureKind {
     /// Another attempt may succeed.
@@ -107,6 +107,26 @@ pub enum FailureKind {
     TimedOut,
     /// The container cannot go on: it stops, and the message goes back to its queue.
     Fatal,
+}
+
+impl FailureKind {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Transient => "transient",
+            Self::Permanent => "permanent",
+            Self::Overloaded => "overloaded",
+            Self::Panicked => "panicked",
+            Self::TimedOut => "timed_out",
+            Self::Fatal => "fatal",
+        }
+    }
+}
+
+/// The same word as in the metrics' `error.type`.
+impl fmt::Display for FailureKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
 }
 
 impl Failure {
@@ -128,7 +148,7 @@ impl Failure {
     /// Asks for the next attempt, if one is left, after this long.
     ///
     /// A wait above the longest back-off is held by the broker, rounded up by a third at most,
-    /// unless the container orders by key or the queue is temporary.
+    /// unless the container orders by key, or the queue is temporary or a stream.
     #[must_use]
     pub fn retry_after(self, wait: Duration) -> Self {
         Self { wait: Some(wait), ..self }

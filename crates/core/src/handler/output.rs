@@ -6,6 +6,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use super::call::provided;
 use super::{Call, Extract, Failure, IntoOutcome, Json, Needs, Outcome};
 use crate::Message;
 use crate::amqp::Publication;
@@ -32,7 +33,7 @@ impl Outbox {
 
 impl Extract for Outbox {
     fn extract(call: &mut Call) -> Result<Self, Failure> {
-        call.provided()
+        provided(call.get().cloned())
     }
 
     fn declare(needs: &mut Needs) {

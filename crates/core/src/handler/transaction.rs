@@ -7,6 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
 
+use super::call::provided;
 use super::{Call, Extract, Failure, Middleware, Needs, Next, Outcome};
 
 /// Begins a transaction before each attempt, and commits it before the message is acked.
@@ -30,17 +31,18 @@ pub trait TransactionManager: Send + Sync + 'static {
     async fn rollback(&self, transaction: Self::Transaction) -> Result<(), Failure>;
 }
 
-/// The attempt's transaction, from the container's [`TransactionManager`].
+/// The attempt's transaction, from the container's [`TransactionManager`]. A handler takes it
+/// once, and a batch handler beside its [`Batch`](super::Batch), not inside.
 #[derive(Debug)]
 pub struct Transaction<T>(OwnedMappedMutexGuard<Option<T>, T>);
 
 impl<T: 'static> Extract for Transaction<T> {
     fn extract(call: &mut Call) -> Result<Self, Failure> {
-        call.provided()
+        provided(call.remove())
     }
 
     fn declare(needs: &mut Needs) {
-        needs.transaction = Some((TypeId::of::<T>(), type_name::<T>()));
+        needs.transactions.push((TypeId::of::<T>(), type_name::<T>()));
     }
 }
 

@@ -1,5 +1,7 @@
 //! A delivered message, as handlers see it.
 
+pub mod headers;
+mod past;
 mod view;
 
 use std::fmt;
@@ -7,11 +9,11 @@ use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub(crate) use past::last_left_delay;
 use view::{Owned, View};
 
 use crate::amqp::{Properties, Publication, Table, Value};
 use crate::backend::Delivery;
-use crate::copies;
 
 /// A delivered message. Cloning is cheap, and properties and headers are converted only when
 /// asked for.
@@ -32,7 +34,7 @@ struct Content {
 impl Message {
     pub(crate) fn new(mut delivery: Arc<dyn Delivery>, queue: Arc<str>) -> Self {
         let mut attempt = 1;
-        if let Some(past) = copies::past(&*delivery, &queue) {
+        if let Some(past) = past::past(&*delivery, &queue) {
             let (body, route) = (0..delivery.body().len(), Some((past.exchange, past.routing_key)));
             delivery = Arc::new(View { whole: delivery, body, route });
             attempt += past.attempts;

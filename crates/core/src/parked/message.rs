@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::Message;
 use crate::amqp::{Publication, Value};
-use crate::copies::{ATTEMPTS, EXPIRATION, PARKED_AT, QUEUE, REASON, RETRY, TRANSIENT};
+use crate::message::headers::{ATTEMPTS, EXPIRATION, PARKED_AT, QUEUE, REASON, RETRY, TRANSIENT};
 
 /// A message in a parking queue.
 #[derive(Clone, Debug)]

@@ -14,13 +14,14 @@ pub use message::ParkedMessage;
 pub use reasons::{Reason, Reasons};
 use sweep::Action;
 
+pub use crate::message::headers;
 use crate::{Broker, Error, Result, copies};
 
 impl Broker {
     /// The parked messages of `queue`, to look at, replay or purge.
-    pub fn parked<'a>(&self, queue: impl Into<String>) -> Parked<'a> {
+    pub fn parked<'a>(&self, queue: impl Into<String>) -> Query<'a> {
         let queue = queue.into();
-        Parked {
+        Query {
             broker: self.clone(),
             parking: copies::default_parking_name(&queue),
             queue,
@@ -28,7 +29,7 @@ impl Broker {
             limit: u64::MAX,
             rate: None,
             is_dry_run: false,
-            is_forced: false,
+            risks_delivery_limit: false,
             on_progress: Box::new(|_| {}),
             stop: pending().boxed(),
         }
@@ -52,7 +53,7 @@ type Filter<'a> = Box<dyn FnMut(&ParkedMessage) -> bool + Send + 'a>;
 /// # }
 /// ```
 #[must_use = "nothing happens until `for_each`, `reasons`, `replay` or `purge`"]
-pub struct Parked<'a> {
+pub struct Query<'a> {
     broker: Broker,
     queue: String,
     parking: String,
@@ -60,12 +61,12 @@ pub struct Parked<'a> {
     limit: u64,
     rate: Option<f64>,
     is_dry_run: bool,
-    is_forced: bool,
+    risks_delivery_limit: bool,
     on_progress: Box<dyn FnMut(Progress) + Send + 'a>,
     stop: BoxFuture<'a, ()>,
 }
 
-/// How far an operation on [`Parked`] messages has come.
+/// How far an operation of a [`Query`] has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Progress {
@@ -77,11 +78,11 @@ pub struct Progress {
     pub selected: u64,
     /// How many a replay left parked because they cannot be published as they are.
     pub unfit: u64,
-    /// Whether the signal given to [`Parked::until`] cut it short.
+    /// Whether the signal given to [`Query::until`] cut it short.
     pub interrupted: bool,
 }
 
-impl<'a> Parked<'a> {
+impl<'a> Query<'a> {
     /// Looks in this queue, as named by [`OnFailure::ParkIn`](crate::OnFailure::ParkIn), and not in
     /// `<queue>.parked`. Messages of other queues that share it are left alone.
     pub fn parking_queue(self, name: impl Into<String>) -> Self {
@@ -110,8 +111,8 @@ impl<'a> Parked<'a> {
 
     /// Whether to go on in a parking queue that someone else declared and that may have a delivery
     /// limit. Each read counts toward such a limit, and past it the broker drops the message.
-    pub fn force(self, on: bool) -> Self {
-        Self { is_forced: on, ..self }
+    pub fn risk_delivery_limit(self, on: bool) -> Self {
+        Self { risks_delivery_limit: on, ..self }
     }
 
     /// Hears of the progress at the start, and as it is made.
@@ -157,8 +158,8 @@ impl<'a> Parked<'a> {
     }
 }
 
-impl fmt::Debug for Parked<'_> {
+impl fmt::Debug for Query<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Parked").field("parking_queue", &self.parking).finish_non_exhaustive()
+        f.debug_struct("Query").field("parking_queue", &self.parking).finish_non_exhaustive()
     }
 }

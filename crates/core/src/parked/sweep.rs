@@ -8,10 +8,10 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::reader::Reader;
-use super::{Parked, ParkedMessage, Progress};
+use super::{ParkedMessage, Progress, Query};
 use crate::amqp::{Publication, Queue};
 use crate::backend::ErrorKind;
-use crate::consumer::check_queue;
+use crate::settings::check_queue;
 use crate::{Error, Message, Result, copies};
 
 const PAGE: u64 = 2048;
@@ -38,7 +38,7 @@ impl Action {
 }
 
 struct Sweep<'a> {
-    parked: Parked<'a>,
+    parked: Query<'a>,
     action: Action,
     reader: Reader,
     progress: Progress,
@@ -46,7 +46,7 @@ struct Sweep<'a> {
     turn: Instant,
 }
 
-impl Parked<'_> {
+impl Query<'_> {
     pub(super) async fn sweep(self, action: Action, look: Look<'_>) -> Result<Progress> {
         let broker = self.broker.clone();
         let swept = async {
@@ -66,7 +66,7 @@ impl Parked<'_> {
         let (broker, queue, parking) =
             (self.broker.clone(), self.queue.clone(), self.parking.clone());
         let takes_all = action.removes() && self.filter.is_none() && !self.is_shared();
-        let is_harmless = self.is_forced || takes_all;
+        let is_harmless = self.risks_delivery_limit || takes_all;
         async move {
             check_queue(&queue).and(check_queue(&parking))?;
             if queue == parking {
@@ -88,7 +88,8 @@ impl Parked<'_> {
             if total > 0 && !is_harmless && may_drop(&broker, &parking).await? {
                 let problem = format!(
                     "{parking:?} was not declared by leveret and may have a delivery limit, which \
-                     each read counts toward; set `force` to read it all the same"
+                     each read counts toward; to read it all the same, set \
+                     `risk_delivery_limit`"
                 );
                 return Err(Error::setting("parking_queue", problem));
             }

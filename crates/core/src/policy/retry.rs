@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
+use crate::amqp::MAX_DELAY;
 use crate::{Failure, FailureKind, OnFailure, Retry, Settings};
-
-/// RabbitMQ refuses a longer time to live.
-pub(crate) const MAX_DELAY: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Next {

@@ -7,6 +7,7 @@ mod adaptive;
 mod spring;
 mod times;
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 pub use adaptive::AdaptiveScaler;
@@ -35,6 +36,7 @@ pub trait Scaler: Send + 'static {
 
 /// A scaler's decision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Scale {
     /// The new concurrency.
     pub to: usize,
@@ -42,8 +44,16 @@ pub struct Scale {
     pub reason: &'static str,
 }
 
+impl Scale {
+    /// A decision to run this many handlers.
+    pub fn new(to: usize, reason: &'static str) -> Self {
+        Self { to, reason }
+    }
+}
+
 /// The concurrency now, and its bounds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Limits {
     /// How many handlers may run now.
     pub current: usize,
@@ -51,6 +61,13 @@ pub struct Limits {
     pub min: usize,
     /// The most.
     pub max: usize,
+}
+
+impl Limits {
+    /// For trying a scaler by itself.
+    pub fn new(current: usize, bounds: RangeInclusive<usize>) -> Self {
+        Self { current, min: *bounds.start(), max: *bounds.end() }
+    }
 }
 
 /// What a container is doing now, and what it did since the last sample.

@@ -70,7 +70,7 @@ impl SpringScaler {
     }
 
     /// Spring's `receiveTimeout`, after which a round is empty: 1 s.
-    pub fn empty_after(mut self, timeout: Duration) -> Self {
+    pub fn receive_timeout(mut self, timeout: Duration) -> Self {
         self.receive_timeout = timeout;
         self
     }

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Concurrency, Layout, Prefetch, Settings};
-use crate::amqp::{Declaration, check_name, check_table};
-use crate::consumer::check_queue;
-use crate::policy::retry::MAX_DELAY;
-use crate::{AckMode, Error, Result, copies};
+use super::{AckMode, Concurrency, Consume, Layout, OnFailure, Prefetch, Settings};
+use crate::amqp::{Declaration, MAX_DELAY, check_name, check_table};
+use crate::{Error, Result, copies};
 
 /// A prefetch is 16 bits wide, and a window must cover its handlers.
 const MAX_CONCURRENCY: usize = u16::MAX as usize;
@@ -17,6 +15,13 @@ pub(crate) fn require<const N: usize>(rules: [(bool, &'static str, &str); N]) ->
         Some((_, name, problem)) => Err(Error::setting(name, problem)),
         None => Ok(()),
     }
+}
+
+pub(crate) fn check_queue(queue: &str) -> Result<()> {
+    if queue.is_empty() {
+        return Err(Error::setting("queues", "a queue name is empty"));
+    }
+    check_name("queue name", queue).map_err(|problem| Error::setting("queues", problem))
 }
 
 impl Settings {
@@ -49,7 +54,7 @@ impl Settings {
             (is_set(self.handler_timeout), "handler_timeout", ABOVE_ZERO),
             (is_set(Some(self.delivery_timeout)), "delivery_timeout", ABOVE_ZERO),
             (is_set(self.idle_after), "idle_after", ABOVE_ZERO),
-            (is_set(Some(recovery.start_timeout)), "recovery.start_timeout", ABOVE_ZERO),
+            (is_set(Some(self.start_timeout)), "start_timeout", ABOVE_ZERO),
             (is_set(recovery.probe_interval), "recovery.probe_interval", ABOVE_ZERO),
             (is_set(Some(recovery.backoff.first)), "recovery.backoff.first", ABOVE_ZERO),
             (
@@ -68,7 +73,32 @@ impl Settings {
         self.queues().iter().try_for_each(|queue| self.check_queue(queue))?;
         let declared = self.declarations().iter().try_for_each(Declaration::check);
         declared.map_err(|problem| Error::setting("declare", problem))?;
+        if self.is_stream {
+            self.check_stream()?;
+        }
         self.check_concurrency(self.concurrency)
+    }
+
+    fn check_stream(&self) -> Result<()> {
+        require([
+            (
+                self.on_failure != OnFailure::Requeue,
+                "on_failure",
+                "a stream takes no message back; park or reject",
+            ),
+            (!self.retry.stateful, "retry.stateful", "a stream takes no message back"),
+            (
+                self.retry.delays.is_empty(),
+                "retry.delays",
+                "a delayed copy would be appended to the stream, for every reader; retry in place",
+            ),
+            (!self.transacted, "transacted", "an offset cannot be part of a transaction"),
+            (
+                self.consume == Consume::default().delay(self.consume.delay),
+                "consume",
+                "a stream has no consumer options but `delay`; see `start_at` and `single_active`",
+            ),
+        ])
     }
 
     pub(crate) fn check_queue(&self, queue: &str) -> Result<()> {
@@ -104,6 +134,11 @@ impl Settings {
                 has_one_channel || !self.consume.exclusive,
                 "concurrency",
                 "`consume.exclusive` allows one consumer; give 1, or use `layout` pooled",
+            ),
+            (
+                has_one_channel || !self.is_stream,
+                "concurrency",
+                "each consumer would read the whole stream; give 1, or use `layout` pooled",
             ),
         ])
     }

@@ -18,26 +18,35 @@ pub(super) struct Route {
     pub(super) routing_key: String,
 }
 
+impl Declare {
+    fn queue(&self, name: &str) -> Queue {
+        let queue = Queue { arguments: self.arguments.clone(), ..Queue::durable(name) };
+        match &self.kind {
+            Some(kind) => queue.argument("x-queue-type", kind.to_lowercase()),
+            None => queue,
+        }
+    }
+}
+
 impl Settings {
     /// What the `declare` key asks for: each queue, followed by its bindings.
-    pub fn declarations(&self) -> Vec<Declaration> {
-        let Some(Declare { kind, arguments, bindings }) = &self.declare else { return Vec::new() };
-        let declare = |name: &String| {
-            let mut queue = Queue { arguments: arguments.clone(), ..Queue::durable(name) };
-            if let Some(kind) = kind {
-                queue = queue.argument("x-queue-type", kind.to_lowercase());
-            }
-            let bind =
-                |route: &Route| Binding::new(&route.exchange, &route.routing_key, name).into();
-            [queue.into()].into_iter().chain(bindings.iter().map(bind)).collect::<Vec<_>>()
-        };
-        self.queues().iter().flat_map(declare).collect()
+    pub(crate) fn declarations(&self) -> Vec<Declaration> {
+        let Some(declare) = &self.declare else { return Vec::new() };
+        let mut all = Vec::new();
+        for name in self.queues() {
+            let bind = |route: &Route| Binding::new(&route.exchange, &route.routing_key, name);
+            all.push(declare.queue(name).into());
+            all.extend(declare.bindings.iter().map(bind).map(Declaration::from));
+        }
+        all
     }
 
-    /// The parking and delay queues that a container declares for the failures of `queue`.
-    pub fn failure_queues(&self, queue: &str) -> Vec<Queue> {
+    /// The queues that these settings have a container declare in order to consume `queue`:
+    /// itself if the `declare` key is set, its parking queue, and its delay queues.
+    pub fn declared_queues(&self, queue: &str) -> Vec<Queue> {
+        let itself = self.declare.as_ref().map(|declare| declare.queue(queue));
         let parking = self.parking_queue(queue).map(|name| copies::parking_queue(&name));
         let delays = self.retry.delays.iter().map(|delay| copies::delay_queue(queue, *delay));
-        parking.into_iter().chain(delays).collect()
+        itself.into_iter().chain(parking).chain(delays).collect()
     }
 }

@@ -37,13 +37,28 @@ impl Consume {
     }
 }
 
+/// Who settles a message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum AckMode {
+    /// The container, by what the handler returns.
+    #[default]
+    Auto,
+    /// The handler, through its [`Ack`](crate::Ack) argument. Taking one selects this mode.
+    Manual,
+    /// Nobody: a message is acked as its handler starts, so a failure or a crash loses it.
+    ///
+    /// This is not the protocol's no-ack, under which the broker ignores the prefetch and the
+    /// client buffers without limit.
+    None,
+}
+
 /// Gathers up to `size` messages, but waits no longer than `wait` from the first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Batching {
+pub(crate) struct Batching {
     /// The most messages.
-    pub size: u16,
+    pub(crate) size: u16,
     /// The longest wait. Later messages do not restart it.
-    pub wait: Duration,
+    pub(crate) wait: Duration,
 }
 
 /// 100 messages or 100 ms.
@@ -54,10 +69,8 @@ impl Default for Batching {
 }
 
 settings_group! {
-    /// How a container stops.
+    /// How a container uses its [`shutdown_timeout`](crate::ContainerBuilder::shutdown_timeout).
     pub struct Shutdown {
-        /// The longest that a stop may take: 25 s, inside the 30 that Kubernetes allows.
-        timeout: Duration = Duration::from_secs(25),
         /// Whether to work through the buffer too. By default only running handlers finish, and
         /// the rest is handed back.
         drain: bool = false,
@@ -68,7 +81,7 @@ settings_group! {
 }
 
 /// What a panic in a handler leads to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum OnPanic {
     /// It is a failed attempt like any other.
@@ -84,7 +97,7 @@ pub enum OnPanic {
 ///
 /// A suspect runs alone, with a marker left on the broker meanwhile. It is parked once two such
 /// runs have not ended, so its innocent neighbours never are.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum CrashGuard {
     /// Those that a quorum queue has had back three times.

@@ -12,19 +12,20 @@ mod shape;
 
 use std::time::Duration;
 
-pub(crate) use check::require;
-pub use groups::{Batching, Consume, CrashGuard, OnPanic, Shutdown};
+pub(crate) use check::{check_queue, require};
+pub(crate) use groups::Batching;
+pub use groups::{AckMode, Consume, CrashGuard, OnPanic, Shutdown};
 #[cfg(feature = "config")]
 pub use read::{Config, ConnectionSettings};
 pub use recovery::{Backoff, Recovery, Severity};
 pub use retry::{OnFailure, Retry};
 pub use shape::{Concurrency, Layout, Prefetch};
 
-use crate::{AckMode, copies};
+use crate::copies;
 
 /// Every setting of a container that is a plain value. The methods of
 /// [`ContainerBuilder`](crate::ContainerBuilder) describe them, and
-/// [`settings`](crate::ContainerBuilder::settings) takes them all at once.
+/// [`Container::configured`](crate::Container::configured) takes them all at once.
 ///
 /// With the feature `config` it implements `Deserialize`, with the keys of a listener in a config
 /// file.
@@ -32,6 +33,8 @@ use crate::{AckMode, copies};
 pub struct Settings {
     /// The default scaler is Spring's.
     pub(crate) is_spring: bool,
+    /// The queues are streams, which take nothing back and must get no copies.
+    pub(crate) is_stream: bool,
     pub(crate) name: Option<String>,
     /// `None` until someone says, since an empty list must be meant.
     pub(crate) queues: Option<Vec<String>>,
@@ -56,7 +59,9 @@ pub struct Settings {
     pub(crate) handler_timeout: Option<Duration>,
     pub(crate) delivery_timeout: Duration,
     pub(crate) idle_after: Option<Duration>,
+    pub(crate) start_timeout: Duration,
     pub(crate) recovery: Recovery,
+    pub(crate) shutdown_timeout: Duration,
     pub(crate) shutdown: Shutdown,
 }
 
@@ -64,10 +69,11 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             is_spring: false,
+            is_stream: false,
             name: None,
             queues: None,
             declare: None,
-            concurrency: 1.into(),
+            concurrency: Concurrency::default(),
             layout: None,
             prefetch: Prefetch::Auto,
             byte_budget: 64 << 20,
@@ -87,13 +93,22 @@ impl Default for Settings {
             handler_timeout: None,
             delivery_timeout: Duration::from_secs(25 * 60),
             idle_after: None,
+            start_timeout: Duration::from_secs(60),
             recovery: Recovery::default(),
+            shutdown_timeout: Duration::from_secs(25),
             shutdown: Shutdown::default(),
         }
     }
 }
 
 impl Settings {
+    /// Every default of Spring AMQP's simple container, those that lose messages too.
+    pub fn spring_defaults() -> Self {
+        let mut settings = Self::default();
+        settings.use_spring_defaults();
+        settings
+    }
+
     /// Sets all that Spring's simple container does otherwise by default.
     pub(crate) fn use_spring_defaults(&mut self) {
         const FIVE_SECONDS: Duration = Duration::from_secs(5);
@@ -105,7 +120,8 @@ impl Settings {
         self.crash_guard = CrashGuard::Off;
         self.circuit_breaker = false;
         self.delivery_timeout = Duration::MAX;
-        self.shutdown = Shutdown::default().timeout(FIVE_SECONDS).drain(true);
+        self.shutdown_timeout = FIVE_SECONDS;
+        self.shutdown = Shutdown::default().drain(true);
         self.recovery = Recovery::default()
             .missing_queue(Severity::Fatal)
             .mismatch(Severity::Tolerate)
@@ -118,8 +134,8 @@ impl Settings {
 
     /// The same settings for other queues.
     #[must_use]
-    pub fn with_queues(self, queues: impl IntoIterator<Item = String>) -> Self {
-        Self { queues: Some(queues.into_iter().collect()), ..self }
+    pub fn with_queues(self, queues: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { queues: Some(queues.into_iter().map(Into::into).collect()), ..self }
     }
 
     /// The queues to consume.
@@ -160,7 +176,8 @@ impl Settings {
         self.batch_size().max(self.ack_batch.map_or(1, |batch| batch.size.into()))
     }
 
-    /// Where the failures of `queue` are parked, if they are.
+    /// Where the failures of `queue` are parked, if they are: what to give
+    /// [`Query::parking_queue`](crate::parked::Query::parking_queue).
     pub fn parking_queue(&self, queue: &str) -> Option<String> {
         match &self.on_failure {
             OnFailure::Park => Some(copies::default_parking_name(queue)),

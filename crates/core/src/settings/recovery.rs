@@ -7,7 +7,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use super::setters::settings_group;
 
 /// How seriously a container takes one kind of trouble.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Severity {
     /// It fails the start, where it is most likely a mistake. Later it is tolerated.
@@ -33,8 +33,6 @@ settings_group! {
         /// Whether the start waits for an unreachable broker, as by default, or returns and
         /// leaves it to the background.
         wait_at_start: bool = true,
-        /// How long the start waits: 60 s.
-        start_timeout: Duration = Duration::from_secs(60),
         /// How many more times to look for a missing queue before its severity applies: 0.
         declaration_retries: u32 = 0,
         /// How often to look for a missing queue while others are being consumed. By default, at

@@ -36,7 +36,7 @@ impl Retry {
 }
 
 /// What becomes of a message that has used up its attempts.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum OnFailure {
     /// Copy it to `<queue>.parked` with the reason, and ack it once the copy is safe there.

@@ -172,7 +172,7 @@ impl Simulation<'_> {
         let (replica, now) = (&mut self.replicas[index], self.epoch + self.now);
         let (min, max) = self.world.range;
         let times = std::mem::take(&mut replica.times);
-        let mut load = Load::new(now, Limits { current: replica.limit, min, max });
+        let mut load = Load::new(now, Limits::new(replica.limit, min..=max));
         (load.running, load.waiting, load.succeeded) =
             (replica.running, replica.buffer.len(), times);
         if let Some(scale) = replica.scaler.on_load(&load) {

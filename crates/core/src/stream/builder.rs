@@ -10,7 +10,7 @@ use super::protocol::Protocol;
 use super::{Checkpoints, OffsetStore, Start};
 use crate::amqp::check_name;
 use crate::settings::{Settings, require};
-use crate::{Broker, Consume, Container, ContainerBuilder, Error, Layout, OnFailure, Result};
+use crate::{Broker, Container, ContainerBuilder, Error, Layout, OnFailure, Result, copies};
 
 /// How to read streams: by which protocol, from where, and how progress is recorded.
 /// [`read`](Self::read) and [`read_super_stream`](Self::read_super_stream) lead on to the
@@ -19,6 +19,7 @@ use crate::{Broker, Consume, Container, ContainerBuilder, Error, Layout, OnFailu
 #[must_use = "nothing is read until a container starts"]
 pub struct Streams {
     broker: Broker,
+    settings: Settings,
     pub(super) protocol: Option<Arc<dyn Protocol>>,
     pub(super) name: Option<String>,
     pub(super) start: Start,
@@ -33,6 +34,7 @@ impl Broker {
     pub fn streams(&self) -> Streams {
         Streams {
             broker: self.clone(),
+            settings: Settings::default(),
             protocol: None,
             name: None,
             start: Start::default(),
@@ -52,7 +54,8 @@ impl Streams {
     /// held by the broker nor single active consumer.
     pub fn protocol(mut self, protocol: impl Protocol) -> Self {
         let stand_in = self.broker.backend().stream_stand_in();
-        self.protocol = Some(stand_in.unwrap_or_else(|| Arc::new(protocol)));
+        let stand_in = stand_in.and_then(|any| any.downcast::<Arc<dyn Protocol>>().ok());
+        self.protocol = Some(stand_in.map_or_else(|| Arc::new(protocol) as _, |found| *found));
         self
     }
 
@@ -72,7 +75,7 @@ impl Streams {
     /// Stores the offset after this many messages or this much time, whichever comes first, and
     /// at a stop. The default is 10,000 messages or 5 s.
     pub fn store_every(mut self, messages: u64, interval: Duration) -> Self {
-        self.tracking = Tracking { messages, interval, checkpoints: None };
+        (self.tracking.messages, self.tracking.interval) = (messages, interval);
         self
     }
 
@@ -95,6 +98,12 @@ impl Streams {
         self
     }
 
+    /// The settings that the container starts from, as with [`Container::configured`].
+    pub fn settings(mut self, settings: Settings) -> Self {
+        self.settings = settings;
+        self
+    }
+
     /// A container for `stream`. Its [`queue`](ContainerBuilder::queue) method adds more streams.
     pub fn read(self, stream: impl Into<String>) -> ContainerBuilder {
         self.container().queue(stream)
@@ -106,24 +115,34 @@ impl Streams {
     /// Failures are parked in `<name>.parked`. Consumers with the same [name](Self::name) share
     /// the partitions out, if the [protocol](Self::protocol) is the native one.
     ///
+    /// The partitions replace any queues in the [settings](Self::settings). A name, a layout or
+    /// another way to treat failures is kept.
+    ///
     /// It waits a minute for an unreachable broker.
     pub async fn read_super_stream(mut self, name: impl Into<String>) -> Result<ContainerBuilder> {
         let name = name.into();
         let partitions = self.broker.partitions(self.protocol.as_deref(), &name).await?;
         self.single_active |= self.name.is_some() && self.protocol.is_some();
         self.super_stream = Some(name.clone());
-        let container = partitions.into_iter().fold(self.container(), ContainerBuilder::queue);
-        let parking = OnFailure::ParkIn(format!("{name}.parked"));
-        Ok(container.name(name).layout(Layout::Direct).on_failure(parking))
+        let settings = &mut self.settings;
+        settings.queues = Some(partitions);
+        settings.layout.get_or_insert(Layout::Direct);
+        if settings.on_failure == OnFailure::Park {
+            settings.on_failure = OnFailure::ParkIn(copies::default_parking_name(&name));
+        }
+        settings.name.get_or_insert(name);
+        Ok(self.container())
     }
 
     fn container(self) -> ContainerBuilder {
         let backend = StreamBackend::new(self.broker.backend().clone(), self.clone());
-        Container::builder(&self.broker.through(Arc::new(backend))).reading(self)
+        let (broker, checked) = (self.broker.through(Arc::new(backend)), self.check());
+        Container::configured(&broker, Settings { is_stream: true, ..self.settings })
+            .unless(checked.err())
     }
 
-    /// Refuses settings that contradict each other, or the container's.
-    pub(crate) fn check(&self, settings: &Settings) -> Result<()> {
+    /// Refuses settings that contradict each other.
+    fn check(&self) -> Result<()> {
         let (named, native) = (self.name.is_some(), self.protocol.is_some());
         let name = self.name.as_deref().unwrap_or("unnamed");
         check_name("consumer name", name).map_err(|problem| Error::setting("name", problem))?;
@@ -143,28 +162,6 @@ impl Streams {
                 "AMQP 0-9-1 has none for streams; give `protocol`",
             ),
             (*messages > 0 && !interval.is_zero(), "store_every", "both must be above 0"),
-            (
-                settings.concurrency.max == 1 || settings.layout() == Layout::Pooled,
-                "concurrency",
-                "each consumer would read the whole stream; give 1, or use `layout` pooled",
-            ),
-            (
-                settings.on_failure != OnFailure::Requeue,
-                "on_failure",
-                "a stream takes no message back; park or reject",
-            ),
-            (!settings.retry.stateful, "retry.stateful", "a stream takes no message back"),
-            (
-                settings.retry.delays.is_empty(),
-                "retry.delays",
-                "a delayed copy would be appended to the stream, for every reader; retry in place",
-            ),
-            (!settings.transacted, "transacted", "an offset cannot be part of a transaction"),
-            (
-                settings.consume == Consume::default().delay(settings.consume.delay),
-                "consume",
-                "a stream has no consumer options but `delay`; see `start_at` and `single_active`",
-            ),
         ])
     }
 }

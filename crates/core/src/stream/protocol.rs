@@ -10,6 +10,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 
+#[doc(hidden)]
 pub use super::over_amqp::AmqpFeed;
 use super::{OffsetStore, Start};
 use crate::backend::{Connection, Delivery, Endpoint, Result};

@@ -3,7 +3,7 @@
 use metrics::{Counter, Histogram, Label, counter, gauge, histogram};
 
 use super::Attempt;
-use crate::{FailureKind, Status};
+use crate::Status;
 
 const PROCESS_DURATION: &str = "messaging.process.duration";
 const OUTCOMES: &str = "leveret.outcomes";
@@ -42,16 +42,11 @@ impl QueueMeters {
             handles.succeeded.increment(1);
             return handles.time.record(attempt.time);
         };
-        let error = match failure {
-            FailureKind::Transient => "transient",
-            FailureKind::Permanent => "permanent",
-            FailureKind::Overloaded => "overloaded",
-            FailureKind::Panicked => "panicked",
-            FailureKind::TimedOut => "timed_out",
-            FailureKind::Fatal => "fatal",
-        };
-        histogram!(PROCESS_DURATION, labels(container, queue, Some(("error.type", error))))
-            .record(attempt.time);
+        histogram!(
+            PROCESS_DURATION,
+            labels(container, queue, Some(("error.type", failure.name())))
+        )
+        .record(attempt.time);
     }
 }
 

@@ -7,10 +7,12 @@ mod meters;
 mod meters;
 #[cfg(feature = "opentelemetry")]
 pub(crate) mod propagation;
+mod status;
 
 use std::time::Duration;
 
 pub(crate) use meters::{QueueMeters, count_outcome, count_reconnect, set_gauges};
+pub use status::Status;
 use tracing::Span;
 
 use crate::{FailureKind, Message};

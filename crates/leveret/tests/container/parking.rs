@@ -2,7 +2,7 @@
 
 use leveret::amqp::{Binding, Properties, Publication, Queue, Table, Value};
 use leveret::backend::Endpoint;
-use leveret::testkit::{Call, Fate, MessageId, Permission};
+use leveret::testkit::{CallKind, Fate, MessageId, Permission};
 use leveret::{Container, ContainerBuilder, Failure, HealthState, OnFailure};
 
 use crate::harness::*;
@@ -184,7 +184,7 @@ async fn a_copy_that_is_nacked_or_lost_is_sent_again(lab: &Lab) {
     let memory = lab.memory();
     let (_container, queue, id) = park_despite(lab, |_| {
         memory.nack_next(2);
-        memory.cut_at_next(Call::Publish, 2);
+        memory.cut_at_next(CallKind::Publish, 2);
     })
     .await;
     assert!(matches!(memory.fate(id).await, Fate::Parked { .. }));

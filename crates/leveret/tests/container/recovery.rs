@@ -1,7 +1,7 @@
 //! Recovery from each kind of loss.
 
 use leveret::amqp::{Binding, Exchange, Publication, Queue};
-use leveret::testkit::{Call, MemoryBroker, Permission, Version};
+use leveret::testkit::{CallKind, MemoryBroker, Permission, Version};
 use leveret::{Container, Event, HealthState, Layout};
 
 use crate::harness::*;
@@ -131,7 +131,7 @@ async fn each_fault_is_reported_and_mended_at_once(lab: &Lab) {
 }
 
 async fn a_fault_at_any_step_of_recovery_is_mended_too(lab: &Lab) {
-    use Call::*;
+    use CallKind::*;
     let (queue, calls, memory) = (lab.filled(0).await, Recorder::default(), lab.memory());
     let builder = lab.container(&queue).declare(Exchange::topic("shop"));
     let _container = builder.start(calls.taking(ms(0))).await.unwrap();
@@ -149,7 +149,7 @@ async fn a_fault_at_any_step_of_recovery_is_mended_too(lab: &Lab) {
 
 async fn an_ack_lost_with_its_connection_means_one_more_delivery(lab: &Lab) {
     let (queue, calls) = (lab.filled(1).await, Recorder::default());
-    lab.memory().cut_at_next(Call::Settle, 1);
+    lab.memory().cut_at_next(CallKind::Settle, 1);
     let _container = lab.container(&queue).start(calls.taking(ms(5))).await.unwrap();
     lab.memory().drained(&queue).await;
     assert_eq!(Vec::from_iter(calls.all().iter().map(|call| call.redelivered)), [false, true]);
@@ -220,7 +220,7 @@ async fn the_ack_timeout_is_reported_and_the_consumer_comes_back(_: &Lab) {
         lab.memory().set_ack_timeout(secs(60));
         let queue = lab.queue(Queue::quorum).await;
         lab.fill(&queue, 0..3).await;
-        let is_slow = |call: &crate::harness::Call| call.number == 0 && !call.redelivered;
+        let is_slow = |call: &Call| call.number == 0 && !call.redelivered;
         let handler = calls.handler(move |call| sleep(secs(if is_slow(&call) { 180 } else { 1 })));
         let container: Container = lab.container(&queue).start(handler).await.unwrap();
         let events = Events::of(&container);

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use leveret::amqp::{Binding, Publication, Queue, Value};
-use leveret::parked::{Parked, ParkedMessage};
-use leveret::testkit::Call;
+use leveret::parked::{ParkedMessage, Query};
+use leveret::testkit::CallKind;
 use leveret::{Error, Failure, Message, Retry};
 use tokio::sync::{Notify, mpsc};
 
@@ -50,7 +50,7 @@ fn number_of(parked: &ParkedMessage) -> usize {
     number(parked.message().body())
 }
 
-async fn seen(parked: Parked<'_>) -> Vec<usize> {
+async fn seen(parked: Query<'_>) -> Vec<usize> {
     let mut seen = Vec::new();
     parked.for_each(|message| seen.push(number_of(message))).await.unwrap();
     seen
@@ -144,7 +144,7 @@ async fn a_queue_that_may_drop_messages_is_read_only_by_force(lab: &Lab) {
     let parked = || lab.broker.parked(&queue).parking_queue(&parking);
     let error = parked().reasons().await.unwrap_err();
     assert!(error.to_string().contains("delivery limit"), "{error}");
-    assert_eq!(seen(parked().force(true)).await, [0]);
+    assert_eq!(seen(parked().risk_delivery_limit(true)).await, [0]);
 }
 
 async fn a_message_that_fails_again_is_replayed_once(lab: &Lab) {
@@ -162,7 +162,7 @@ async fn a_refused_replay_leaves_the_messages_parked(lab: &Lab) {
     let (queue, _) = with_parked(lab, 5).await;
     lab.memory().nack_next(1);
     lab.broker.parked(&queue).replay().await.unwrap_err();
-    lab.memory().fail_next(Call::Publish, 1);
+    lab.memory().fail_next(CallKind::Publish, 1);
     lab.broker.parked(&queue).replay().await.unwrap_err();
     let deleting = |_: &ParkedMessage| {
         lab.memory().delete_queue(&queue);

@@ -186,7 +186,7 @@ struct Always(fn() -> usize);
 
 impl Scaler for Always {
     fn on_load(&mut self, _: &Load) -> Option<Scale> {
-        Some(Scale { to: self.0(), reason: "always" })
+        Some(Scale::new(self.0(), "always"))
     }
 }
 
@@ -195,7 +195,9 @@ async fn a_scaler_of_ones_own_is_clamped(lab: &Lab) {
     let builder = lab.container(&queue).concurrency(1..=5).scaler(Always(|| usize::MAX));
     let container = builder.start(calls.taking(secs(1))).await.unwrap();
     let events = Events::of(&container);
-    events.wait(|event| matches!(event, Event::Scaled { from: 1, to: 5, reason: "always" })).await;
+    events
+        .wait(|event| matches!(event, Event::Scaled { from: 1, to: 5, reason: "always", .. }))
+        .await;
     calls.wait_succeeded(50).await;
     assert_eq!(calls.take_peak(), 5);
 }

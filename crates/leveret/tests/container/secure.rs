@@ -12,7 +12,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use leveret::amqp::Queue;
 use leveret::backend::ErrorKind;
-use leveret::{Broker, BrokerBuilder, Client, Container, Credentials};
+use leveret::{Broker, BrokerBuilder, Client, Config, Container, Credentials};
 use leveret_rig::{Node, Plugin};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use ring::rand::SystemRandom;
@@ -79,6 +79,16 @@ fn a_bad_tls_setting_fails_the_build_and_names_the_file() {
     }
 }
 
+#[test]
+fn a_url_in_place_of_the_client_is_refused_and_not_shown() {
+    let url = "amqp://app:s3cret@localhost";
+    let keys = serde_json::json!({"connection": {"url": url, "password": "s3cret", "username": "app", "backend": url}});
+    let config: Config = serde_json::from_value(keys).unwrap();
+    let error = Broker::configured(&config.connection).unwrap_err();
+    let shown = format!("{error} {error:?} {config:?}");
+    assert!(shown.contains("`backend`") && !shown.contains("s3cret"), "{shown}");
+}
+
 #[tokio::test(start_paused = true)]
 async fn the_connect_timeout_ends_the_wait_for_a_silent_host() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -128,6 +138,7 @@ async fn tls_and_logins_work_alike_on_both_clients() {
             Broker::builder(url).backend(client).vhost("a/b").connect_timeout(secs(60))
         };
         verifies_both_ends(|host| at(format!("amqps://{host}:{port}")), &files).await;
+        connects_by_a_config_file(client, port, &files).await;
         let encoded = format!("amqp://app:%23$%40%2F%25@{}/a%2Fb", node.address());
         round_trip(Broker::builder(encoded).backend(client)).await;
         outlives_its_tokens(at(node.url()), signer.clone()).await;
@@ -167,6 +178,27 @@ async fn verifies_both_ends(at: impl Fn(&str) -> BrokerBuilder, files: &Certific
     let by_system = async { at("127.0.0.1").build()?.inspect_queue("any").await };
     let error = by_system.await.unwrap_err().to_string();
     assert!(error.contains("`ca_file`"), "{error}");
+}
+
+async fn connects_by_a_config_file(client: Client, port: u16, files: &Certificates) {
+    let [ca, chain, key] = ["ca", "app", "app.key"].map(|name| files.path(name));
+    // The URL has no login, so only the certificate can get in.
+    let text = format!(
+        "[connection]
+         url = 'amqps://127.0.0.1:{port}'
+         vhost = 'a/b'
+         backend = '{client}'
+         connect_timeout = '60s'
+         [connection.tls]
+         ca_file = {ca:?}
+         cert_file = {chain:?}
+         key_file = {key:?}
+         login_by_certificate = true"
+    );
+    let file = files.path(&format!("{client}.toml"));
+    fs::write(&file, text).unwrap();
+    let broker = Broker::configured(&Config::load(file).unwrap().connection).unwrap();
+    assert_eq!(broker.build().unwrap().inspect_queue("absent").await.unwrap(), None);
 }
 
 fn token(signer: &KeyPair, lifetime: Duration) -> String {

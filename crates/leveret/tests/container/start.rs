@@ -3,7 +3,7 @@
 use leveret::amqp::{Binding, Exchange, Publication, Queue};
 use leveret::backend::ErrorKind;
 use leveret::scaler::SpringScaler;
-use leveret::testkit::{Call, Permission};
+use leveret::testkit::{CallKind, Permission};
 use leveret::{Ack, AckMode, Client, ContainerBuilder, Error, Layout, OnFailure, Retry, State};
 use leveret::{Container, Event};
 
@@ -91,7 +91,7 @@ async fn waits_for_a_broker_that_comes_up_late(lab: &Lab) {
 }
 
 async fn a_silent_broker_fails_it_at_the_start_timeout(lab: &Lab) {
-    for call in [Call::Connect, Call::OpenChannel, Call::Declare, Call::Subscribe] {
+    for call in [CallKind::Connect, CallKind::OpenChannel, CallKind::Declare, CallKind::Subscribe] {
         let (queue, began) = (lab.filled(0).await, Instant::now());
         lab.memory().ignore_next(call, 1000);
         let error = failure(lab.container(&queue)).await;
@@ -151,7 +151,7 @@ async fn a_bad_setting_is_named_before_connecting(lab: &Lab) {
         ("rate_limit", base().rate_limit(0)),
         ("rate_limit", base().rate_limit(f64::NAN)),
         ("handler_timeout", base().handler_timeout(ms(0))),
-        ("recovery.start_timeout", base().start_timeout(ms(0))),
+        ("start_timeout", base().start_timeout(ms(0))),
         ("ack_mode", base().ack_mode(AckMode::Manual)),
         ("scaler", base().scaler(SpringScaler::default()).layout(Layout::Pooled)),
         ("order_by", base().order_by_routing_key().layout(Layout::Simple)),

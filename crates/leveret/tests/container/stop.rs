@@ -1,7 +1,7 @@
 //! Stopping: running work finishes, its acks arrive, the rest goes back, the deadline holds.
 
 use leveret::amqp::Queue;
-use leveret::testkit::Call;
+use leveret::testkit::CallKind;
 use leveret::{Error, HealthState, Layout, Retry};
 
 use crate::harness::*;
@@ -79,8 +79,8 @@ async fn the_deadline_holds_when_the_broker_is_silent(lab: &Lab) {
     let (queue, calls) = (lab.filled(10).await, Recorder::default());
     let container = lab.container(&queue).concurrency(2).start(calls.taking(secs(1000))).await;
     calls.wait_begun(2).await;
-    lab.memory().ignore_next(Call::Cancel, 100);
-    lab.memory().ignore_next(Call::Close, 100);
+    lab.memory().ignore_next(CallKind::Cancel, 100);
+    lab.memory().ignore_next(CallKind::Close, 100);
     let began = Instant::now();
     let error = container.unwrap().stop().await.unwrap_err();
     assert!(matches!(error, Error::StopTimedOut { abandoned: 2, .. }), "{error}");
@@ -91,7 +91,7 @@ async fn says_so_when_the_last_acks_may_be_lost(lab: &Lab) {
     let (queue, calls) = (lab.filled(1).await, Recorder::default());
     let container = lab.container(&queue).start(calls.taking(secs(1))).await.unwrap();
     calls.wait_begun(1).await;
-    lab.memory().cut_at_next(Call::Settle, 1);
+    lab.memory().cut_at_next(CallKind::Settle, 1);
     container.stop().await.unwrap_err();
     lab.wait_ready(&queue, 1).await;
 }

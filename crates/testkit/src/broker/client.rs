@@ -1,5 +1,6 @@
 //! The backend traits: each call becomes a frame for the model.
 
+use std::any::Any;
 use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -10,11 +11,12 @@ use leveret_core::backend::{
     Backend, BackendError, Channel, Connection, Delivery, End, Endpoint, ErrorKind, Result,
     Settlement, Subscribe, Subscription, Tx, async_trait,
 };
+use leveret_core::stream::protocol::Protocol;
 use tokio::sync::oneshot;
 
 use super::{MemoryBroker, shared::Shared};
 use crate::model::{Answer, Ending, Failure, Feed, Frame, Parcel};
-use crate::{Call, ChannelId, ConnectionId, Operation};
+use crate::{CallKind, ChannelId, ConnectionId, Operation};
 
 #[async_trait]
 impl Backend for MemoryBroker {
@@ -22,8 +24,8 @@ impl Backend for MemoryBroker {
         "memory"
     }
 
-    fn stream_stand_in(&self) -> Option<Arc<dyn leveret_core::stream::protocol::Protocol>> {
-        Some(Arc::new(self.clone()))
+    fn stream_stand_in(&self) -> Option<Box<dyn Any>> {
+        Some(Box::new(Arc::new(self.clone()) as Arc<dyn Protocol>))
     }
 
     async fn connect(&self, endpoint: &Endpoint) -> Result<Box<dyn Connection>> {
@@ -32,7 +34,7 @@ impl Backend for MemoryBroker {
         if !round_trip.is_zero() {
             tokio::time::sleep(round_trip).await;
         }
-        match self.shared.update(|model| model.faults.strike(Call::Connect)) {
+        match self.shared.update(|model| model.faults.strike(CallKind::Connect)) {
             None => {}
             Some(Failure::Ignore) => std::future::pending().await,
             Some(_) => return Err(Failure::CutConnection.error()),

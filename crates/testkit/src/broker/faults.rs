@@ -4,10 +4,11 @@ use leveret_core::backend::End;
 
 use super::MemoryBroker;
 use crate::model::Failure;
-use crate::{Call, ChannelId, ConnectionId};
+use crate::{CallKind, ChannelId, ConnectionId};
 
 /// A right over a queue or an exchange.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum Permission {
     /// To declare or delete it: RabbitMQ's `configure`. Inspecting a queue needs no right.
     Declare,
@@ -124,27 +125,27 @@ impl MemoryBroker {
 
     /// Makes the next `times` calls of a kind close their channel instead of taking effect. A
     /// call that has no channel loses its connection.
-    pub fn fail_next(&self, call: Call, times: usize) {
+    pub fn fail_next(&self, call: CallKind, times: usize) {
         self.plan(call, Failure::CloseChannel, times);
     }
 
     /// Makes the next `times` calls of a kind cut their connection instead of taking effect.
-    /// With [`Call::Settle`], that is a loss between a handler's success and its ack.
-    pub fn cut_at_next(&self, call: Call, times: usize) {
+    /// With [`CallKind::Settle`], that is a loss between a handler's success and its ack.
+    pub fn cut_at_next(&self, call: CallKind, times: usize) {
         self.plan(call, Failure::CutConnection, times);
     }
 
     /// Leaves the next `times` calls of a kind without effect and without an answer.
-    pub fn ignore_next(&self, call: Call, times: usize) {
+    pub fn ignore_next(&self, call: CallKind, times: usize) {
         self.plan(call, Failure::Ignore, times);
     }
 
     /// Nacks the next `times` published batches. Their channels stay open.
     pub fn nack_next(&self, times: usize) {
-        self.plan(Call::Publish, Failure::Nack, times);
+        self.plan(CallKind::Publish, Failure::Nack, times);
     }
 
-    fn plan(&self, call: Call, failure: Failure, times: usize) {
+    fn plan(&self, call: CallKind, failure: Failure, times: usize) {
         self.shared.update(|model| model.faults.plan(call, failure, times));
     }
 }

@@ -96,6 +96,7 @@ impl MemoryBroker {
             Declaration::Exchange(exchange) => model.declare_exchange(by, exchange),
             Declaration::Queue(queue) => model.declare_queue(by, queue).map(drop),
             Declaration::Binding(binding) => model.bind(by, binding),
+            other => panic!("the in-memory broker cannot declare {other:?}"),
         });
         granted("declare", result);
     }

@@ -26,7 +26,7 @@ async fn expect_death(fixture: &Fixture<'_>, queue: &str, dead: &str, reason: &s
     assert_eq!(death["reason"], reason.into());
     assert_eq!(death["queue"], queue.into());
     assert_eq!(death["exchange"], "".into());
-    assert_eq!(death["routing-keys"], vec![queue.into()].into());
+    assert_eq!(death["routing-keys"], Value::Array(vec![queue.into()]));
     assert_eq!(death["count"].as_i64(), Some(1));
     assert!(matches!(death["time"], Value::Timestamp(_)));
     fixture.expect_ready(queue, 0).await;

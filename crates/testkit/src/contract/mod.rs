@@ -23,7 +23,6 @@
 //! );
 //! ```
 //!
-//! Each check is also a plain async function, which [`run`] applies to a backend and an endpoint.
 //! Checks can run side by side on a shared broker. They delete their queues, and leave a few
 //! transient exchanges named `leveret.contract.*`. Apart from the network checks, they also run
 //! on tokio's paused clock.
@@ -39,15 +38,24 @@ mod relay;
 mod settling;
 mod topology;
 
+#[doc(hidden)]
 pub use consumers::*;
+#[doc(hidden)]
 pub use dead_letters::*;
+#[doc(hidden)]
 pub use fixture::{Fixture, run};
 use leveret_core::backend::Endpoint;
+#[doc(hidden)]
 pub use lifecycle::*;
+#[doc(hidden)]
 pub use messages::*;
+#[doc(hidden)]
 pub use network::*;
+#[doc(hidden)]
 pub use publishing::*;
+#[doc(hidden)]
 pub use settling::*;
+#[doc(hidden)]
 pub use topology::*;
 
 /// The broker that the environment variable `LEVERET_TEST_URL` names.
@@ -80,7 +88,6 @@ macro_rules! backend_contract {
             a_nacked_publish_leaves_the_channel_usable
             a_missing_exchange_ends_the_channel
             a_commit_applies_publishes_and_settlements
-            a_rollback_unsettles_without_requeueing
             confirms_exclude_transactions
             tags_count_from_one_per_channel
             prefetch_is_per_subscription_and_fixed

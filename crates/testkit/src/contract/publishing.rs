@@ -120,23 +120,6 @@ pub async fn a_commit_applies_publishes_and_settlements(fixture: &Fixture<'_>) {
     fixture.expect_contents(&target, &[7]).await;
 }
 
-/// A rollback drops publishes, and leaves deliveries unsettled rather than requeued.
-pub async fn a_rollback_unsettles_without_requeueing(fixture: &Fixture<'_>) {
-    let (source, target) = (fixture.queue(1).await, fixture.queue(0).await);
-    let (channel, mut reader) = fixture.consume(&source).await;
-    channel.transact(Tx::Select).await.unwrap();
-    reader.next().await;
-    settle(&*channel, Settlement::Ack(1));
-    channel.publish(&numbered(&target, [7])).await.unwrap();
-    channel.transact(Tx::Rollback).await.unwrap();
-    reader.expect_quiet().await;
-
-    settle(&*channel, Settlement::Requeue(1));
-    channel.transact(Tx::Commit).await.unwrap();
-    assert!(reader.next().await.redelivered());
-    fixture.expect_contents(&target, &[]).await;
-}
-
 /// A channel that confirms cannot turn transactional.
 pub async fn confirms_exclude_transactions(fixture: &Fixture<'_>) {
     let (channel, queue) = (fixture.channel().await, fixture.queue(0).await);

@@ -12,12 +12,12 @@ pub async fn a_queue_reports_its_counts(fixture: &Fixture<'_>) {
     let name = fixture.queue(3).await;
     let channel = fixture.channel().await;
     let info = channel.declare_queue(&Queue::durable(&name)).await.unwrap();
-    assert_eq!(info, QueueInfo { name: name.clone(), ready: 3, consumers: 0 });
+    assert_eq!(info, QueueInfo::new(name.clone(), 3, 0));
 
     let mut reader = subscribe(&*channel, &name, "consumer").await;
     reader.take(3).await;
     let info = channel.inspect_queue(&name).await.unwrap();
-    assert_eq!(info, QueueInfo { name, ready: 0, consumers: 1 });
+    assert_eq!(info, QueueInfo::new(name, 0, 1));
 }
 
 /// The broker makes up a different name for each queue that has none.

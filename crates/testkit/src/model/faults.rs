@@ -6,7 +6,7 @@ use leveret_core::backend::{BackendError, ErrorKind, Result};
 
 use super::Model;
 use super::refusal::{ACCESS_REFUSED, Resource};
-use crate::{Call, ConnectionId, Permission, Version};
+use crate::{CallKind, ConnectionId, Permission, Version};
 
 #[derive(Default)]
 pub(crate) struct Faults {
@@ -17,7 +17,7 @@ pub(crate) struct Faults {
     pub(crate) alarm: bool,
     pub(crate) denied: BTreeSet<(Permission, String)>,
     /// What awaits the next calls of each kind, and how many of them.
-    planned: Vec<(Call, Failure, usize)>,
+    planned: Vec<(CallKind, Failure, usize)>,
 }
 
 /// What happens in place of a call.
@@ -42,14 +42,14 @@ impl Failure {
 }
 
 impl Faults {
-    pub(crate) fn plan(&mut self, call: Call, failure: Failure, times: usize) {
+    pub(crate) fn plan(&mut self, call: CallKind, failure: Failure, times: usize) {
         if times > 0 {
             self.planned.push((call, failure, times));
         }
     }
 
     /// Uses up the oldest plan for `call`.
-    pub(crate) fn strike(&mut self, call: Call) -> Option<Failure> {
+    pub(crate) fn strike(&mut self, call: CallKind) -> Option<Failure> {
         let index = self.planned.iter().position(|(planned, ..)| *planned == call)?;
         let (_, failure, times) = &mut self.planned[index];
         *times -= 1;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 use leveret_core::amqp::{Publication, Value};
+use leveret_core::parked::headers;
 use tokio::time::Instant;
 
 use super::{Model, QueueId, message::Message};
@@ -120,7 +121,7 @@ impl Model {
     /// delivery, notes that on the oldest one that fits.
     pub(super) fn link_copy(&mut self, to: QueueId, copy: &mut Message) -> Option<()> {
         let content = &copy.content;
-        let source = content.headers.get("x-leveret-queue").filter(|_| self.history.enabled)?;
+        let source = content.headers.get(headers::QUEUE).filter(|_| self.history.enabled)?;
         let source = *self.queue_ids.get(source.as_str()?)?;
         let (original, copied) = (self.channels.values_mut())
             .flat_map(|channel| channel.unacked.iter_mut())
@@ -132,13 +133,13 @@ impl Model {
         // A parked copy may still carry the header of an earlier retry, so the queue decides.
         let comes_back = target.rules.dead_letter_exchange.is_some()
             && (target.rules.message_ttl.is_some() || content.properties.expiration.is_some());
-        if comes_back && content.headers.contains_key("x-leveret-retry") {
+        if comes_back && content.headers.contains_key(headers::RETRY) {
             *copied = Some(Box::new(Copied::Delayed));
             (copy.trail, copy.delayed) = (original.trail, true);
             self.history.trail(original)?.delayed_retries += 1;
         } else {
-            let reason = content.headers.get("x-exception-message").and_then(Value::as_str);
-            let attempts = content.headers.get("x-leveret-attempts").and_then(Value::as_i64);
+            let reason = content.headers.get(headers::REASON).and_then(Value::as_str);
+            let attempts = content.headers.get(headers::ATTEMPTS).and_then(Value::as_i64);
             *copied = Some(Box::new(Copied::Parked(Fate::Parked {
                 queue: target.declared.name.clone(),
                 reason: reason.unwrap_or_default().into(),

@@ -197,10 +197,6 @@ impl Model {
         };
         let Transaction { published, settled } =
             transaction.map_err(|reason| self.violation(PRECONDITION_FAILED.because(reason)))?;
-        if step == Tx::Rollback {
-            self.channel(on).unacked.iter_mut().for_each(|(_, unacked)| unacked.uncommitted = None);
-            return Ok(());
-        }
         let nacked = published.into_iter().filter(|message| self.publish(message).nacked).count();
         for tag in settled {
             if let Some(unacked) = self.channel(on).unacked.remove(tag)

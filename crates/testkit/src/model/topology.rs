@@ -95,11 +95,11 @@ impl Model {
             self.timers.set_by(&mut queue.unused_timer, self.now + life, Event::QueueExpires(id));
         }
         let count = |n: usize| n.try_into().unwrap_or(u32::MAX);
-        QueueInfo {
-            name: queue.declared.name.clone(),
-            ready: count(queue.ready.len()),
-            consumers: count(queue.consumers.len() + queue.leaving.len()),
-        }
+        QueueInfo::new(
+            queue.declared.name.clone(),
+            count(queue.ready.len()),
+            count(queue.consumers.len() + queue.leaving.len()),
+        )
     }
 
     /// `queue.delete`, for which a missing queue is no error.

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::{Event, Feed, Model};
-use crate::{Call, ChannelId, ConnectionId, Operation};
+use crate::{CallKind, ChannelId, ConnectionId, Operation};
 
 /// A request on its way to the broker.
 pub(crate) struct Frame {
@@ -66,13 +66,15 @@ impl Model {
         let call = frame.operation.call();
         // A closed socket needs no reading.
         let hung_up = frame.channel.is_none() && frame.reply.is_none();
-        if !hung_up && (connection.unread.is_some() || self.faults.alarm && call == Call::Publish) {
+        if !hung_up
+            && (connection.unread.is_some() || self.faults.alarm && call == CallKind::Publish)
+        {
             return connection.unread.get_or_insert_default().push_back(frame);
         }
         let ending = frame.reply.is_some().then(|| connection.ending.clone());
         let Frame { connection, channel, operation, reply } = frame;
         // A dropped handle always cleans up.
-        let dropped = call == Call::Close && reply.is_none();
+        let dropped = call == CallKind::Close && reply.is_none();
         let result = match if dropped { None } else { self.faults.strike(call) } {
             Some(failure) => Err(failure.error()),
             None => self.perform(connection, channel, operation),

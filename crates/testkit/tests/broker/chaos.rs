@@ -29,7 +29,7 @@ async fn act(random: &mut Rng, client: &Client, reader: &mut Reader, held: &mut 
     held.extend(out.iter().map(|delivery| delivery.tag()));
     let _ = match random.u8(..20) {
         0 => client.cancel("tag").await,
-        1 => client.transact(Tx::Select).await.and(client.transact(Tx::Rollback).await),
+        1 => client.transact(Tx::Select).await,
         2 => client.transact(Tx::Select).await.and(client.transact(Tx::Commit).await),
         _ if held.is_empty() => Ok(()),
         _ => {

@@ -1,7 +1,7 @@
 use futures_util::FutureExt;
-use leveret_core::amqp::{Binding, Exchange};
+use leveret_core::amqp::{Binding, Exchange, Value};
 use leveret_core::backend::Settlement::{Ack, AckUpTo};
-use leveret_testkit::{Call, Cause, Fate, Operation, Permission};
+use leveret_testkit::{CallKind, Cause, Fate, Operation, Permission};
 use tokio::time::timeout;
 
 use super::*;
@@ -49,7 +49,7 @@ async fn a_restart_keeps_only_what_is_durable() {
     temporary.durable = false;
     rabbit.declare(temporary);
     rabbit.declare(Queue::quorum("quorum"));
-    let mut transient = message("t").header("CC", vec!["quorum".into()]);
+    let mut transient = message("t").header("CC", vec![Value::from("quorum")]);
     transient.properties.persistent = false;
     let id = rabbit.publish(transient);
     fill(&rabbit, "abc");
@@ -140,22 +140,22 @@ async fn a_stalled_call_ends_with_its_channel() {
 #[tokio::test(start_paused = true)]
 async fn the_next_calls_of_a_kind_fail() {
     let rabbit = broker(Queue::durable("q"));
-    rabbit.fail_next(Call::Connect, 2);
+    rabbit.fail_next(CallKind::Connect, 2);
     assert!(connect(&rabbit).await.is_err() && connect(&rabbit).await.is_err());
     let (client, mut reader) = Client::consuming(&rabbit, 1).await;
     rabbit.nack_next(1);
     assert_fails(client.publish(&[message("a")]).await, ErrorKind::Nacked, "nacked");
     client.publish(&[message("b")]).await.unwrap();
-    rabbit.cut_at_next(Call::Settle, 1);
+    rabbit.cut_at_next(CallKind::Settle, 1);
     client.settle(Ack(1)).unwrap();
     assert_fails(reader.closed().await, ErrorKind::Connection, "cut");
     assert_eq!(waiting(&rabbit, "q"), "b");
 
     let client = Client::of(&rabbit).await;
-    rabbit.ignore_next(Call::Close, 1);
+    rabbit.ignore_next(CallKind::Close, 1);
     assert!(timeout(MINUTE, client.close()).await.is_err());
     let channel = client.connection.open_channel().await.unwrap();
-    rabbit.fail_next(Call::InspectQueue, 1);
+    rabbit.fail_next(CallKind::InspectQueue, 1);
     assert_fails(channel.inspect_queue("q").await, ErrorKind::Channel, "closed");
     drop(client.channel);
     assert!(client.connection.is_open() && rabbit.channels().is_empty());
@@ -168,7 +168,7 @@ async fn misuse_is_recorded() {
     rabbit.set_channel_max(1);
     let (client, _reader) = Client::consuming(&rabbit, 9).await;
     assert_eq!(client.connection.channel_limit(), 1);
-    rabbit.ignore_next(Call::Cancel, 1);
+    rabbit.ignore_next(CallKind::Cancel, 1);
     assert!(client.cancel("tag").now_or_never().is_none());
     client.inspect_queue("q").await.unwrap();
     client.settle(AckUpTo(0)).unwrap();

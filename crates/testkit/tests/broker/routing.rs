@@ -50,8 +50,8 @@ fn cc_and_bcc_add_keys_and_only_cc_is_seen() {
     let rabbit = broker(Queue::durable("q"));
     rabbit.declare(Queue::durable("open"));
     rabbit.declare(Queue::durable("blind"));
-    let cc = vec!["open".into(), "q".into()];
-    rabbit.publish(message("a").header("CC", cc).header("BCC", vec!["blind".into()]));
+    let cc = vec![Value::from("open"), "q".into()];
+    rabbit.publish(message("a").header("CC", cc).header("BCC", vec![Value::from("blind")]));
     for queue in ["q", "open", "blind"] {
         assert_eq!(waiting(&rabbit, queue), "a");
         assert!(rabbit.messages(queue)[0].headers.keys().eq(["CC"]));

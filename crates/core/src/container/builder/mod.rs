@@ -1,6 +1,7 @@
 //! Configuring and starting a container.
 
 mod code;
+mod resolve;
 
 use std::fmt;
 use std::time::Duration;
@@ -11,11 +12,10 @@ use super::Container;
 use super::engine::Parts;
 use crate::amqp::Declaration;
 use crate::handler::{Handler, Needs, Stack};
-use crate::scaler::SpringScaler;
-use crate::settings::{Settings, require};
+use crate::settings::{Batching, Settings};
 use crate::{
-    AckMode, Batching, Broker, Concurrency, Consume, CrashGuard, Error, Layout, OnFailure, OnPanic,
-    Prefetch, Recovery, Result, Retry, Shutdown,
+    AckMode, Broker, Concurrency, Consume, CrashGuard, Error, Layout, OnFailure, OnPanic, Prefetch,
+    Recovery, Result, Retry, Shutdown,
 };
 
 /// The settings of a [`Container`]. Only a queue is required. All are checked by
@@ -25,41 +25,27 @@ pub struct ContainerBuilder {
     broker: Broker,
     settings: Settings,
     parts: Parts,
+    refusal: Option<Error>,
 }
 
 impl ContainerBuilder {
-    pub(super) fn new(broker: Broker) -> Self {
-        Self { broker, settings: Settings::default(), parts: Parts::default() }
+    pub(super) fn new(broker: Broker, settings: Settings) -> Self {
+        Self { broker, settings, parts: Parts::default(), refusal: None }
     }
 
-    /// Says that the queues are streams, for which some settings are refused.
-    pub(crate) fn reading(mut self, streams: crate::stream::Streams) -> Self {
-        self.parts.streams = Some(streams);
-        self
-    }
-
-    /// Replaces every plain setting, as with those of a config file. Call it first: the methods
-    /// that follow change single ones.
-    pub fn settings(mut self, settings: Settings) -> Self {
-        self.settings = settings;
-        self
+    /// Has the start fail with an error that was found before there was a builder.
+    pub(crate) fn unless(self, refusal: Option<Error>) -> Self {
+        Self { refusal, ..self }
     }
 
     /// Adds a queue to consume. Several queues take turns.
     pub fn queue(self, name: impl Into<String>) -> Self {
-        self.queues([name.into()])
+        self.queues([name])
     }
 
     /// Adds queues to consume. With none, the container waits for [`Container::add_queue`].
-    pub fn queues(mut self, names: impl IntoIterator<Item = String>) -> Self {
-        self.settings.queues.get_or_insert_default().extend(names);
-        self
-    }
-
-    /// Selects every default of Spring AMQP's simple container, those that lose messages too.
-    /// Call it first, and then change what you like.
-    pub fn spring_defaults(mut self) -> Self {
-        self.settings.use_spring_defaults();
+    pub fn queues(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.settings.queues.get_or_insert_default().extend(names.into_iter().map(Into::into));
         self
     }
 
@@ -211,10 +197,9 @@ impl ContainerBuilder {
         self
     }
 
-    /// How long [`start`](Self::start) waits for an unreachable broker: short for that part of
-    /// [`recovery`](Self::recovery). The default is 60 s.
+    /// How long [`start`](Self::start) waits for an unreachable broker. The default is 60 s.
     pub fn start_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.recovery.start_timeout = timeout;
+        self.settings.start_timeout = timeout;
         self
     }
 
@@ -224,10 +209,10 @@ impl ContainerBuilder {
         self
     }
 
-    /// The longest that a stop may take: short for that part of [`shutdown`](Self::shutdown).
-    /// The default is 25 s.
+    /// The longest that a stop may take. The default is 25 s, inside the 30 that Kubernetes
+    /// allows.
     pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.shutdown.timeout = timeout;
+        self.settings.shutdown_timeout = timeout;
         self
     }
 
@@ -249,91 +234,6 @@ impl ContainerBuilder {
             let stack = Stack::new(layers, handler);
             Container::launch(self.broker, self.settings, self.parts, (stack, needs)).await
         })
-    }
-
-    /// Fills in the settings that follow from others, and refuses those that contradict.
-    fn resolve(&mut self, needs: &Needs) -> Result<()> {
-        let Self { settings, parts, .. } = self;
-        parts.topology.extend(settings.declarations());
-        let implied = if needs.acks > 0 { AckMode::Manual } else { AckMode::Auto };
-        let mode = *settings.ack_mode.get_or_insert(implied);
-        if needs.batches > 0 {
-            settings.batch.get_or_insert_default();
-        }
-        if settings.is_spring && settings.layout() == Layout::Simple {
-            parts.scaler.get_or_insert_with(|| Box::new(SpringScaler::default()));
-        }
-        let counts_rounds = parts.scaler.as_ref().is_some_and(|s| s.receive_timeout().is_some());
-        if counts_rounds {
-            settings.layout.get_or_insert(Layout::Simple);
-        }
-        let has_state = |id| parts.states.iter().any(|state| (**state).type_id() == id);
-        if let Some((_, name)) = needs.states.iter().find(|(id, _)| !has_state(*id)) {
-            let problem = format!("the handler takes `State<{name}>`; give it one of that type");
-            return Err(Error::setting("state", problem));
-        }
-        let managed = parts.transactions.as_ref().map(|(id, _)| *id);
-        if let Some((_, name)) = needs.transaction.filter(|(id, _)| managed != Some(*id)) {
-            let problem =
-                format!("the handler takes `Transaction<{name}>`; give it a manager of those");
-            return Err(Error::setting("transaction_manager", problem));
-        }
-        let (is_keyed, is_manual, retry) =
-            (parts.key.is_some(), mode == AckMode::Manual, &settings.retry);
-        let is_temporary = |what: &Declaration| matches!(what, Declaration::Queue(queue) if (queue.exclusive || queue.auto_delete) && settings.queues().contains(&queue.name));
-        require([
-            (
-                needs.acks == usize::from(is_manual),
-                "ack_mode",
-                "manual mode needs a handler with one `Ack` argument, the others one with none",
-            ),
-            (
-                needs.batches == usize::from(settings.batch.is_some()),
-                "batch",
-                "it needs a handler with one `Batch` argument",
-            ),
-            (
-                needs.batches == 0 || !needs.single,
-                "batch",
-                "a handler takes `Batch<T>` or one message, not both",
-            ),
-            (
-                needs.batches == 0 || !is_manual,
-                "batch",
-                "`ack_mode` manual has no batches; return a verdict for each item",
-            ),
-            (
-                !(needs.outbox && is_manual),
-                "ack_mode",
-                "an `Outbox` is sent before the ack, which manual mode cannot promise",
-            ),
-            (
-                managed.is_none() || mode == AckMode::Auto,
-                "transaction_manager",
-                "it commits before the ack, which needs `ack_mode` auto",
-            ),
-            (
-                !counts_rounds || settings.layout() == Layout::Simple,
-                "scaler",
-                "it counts rounds, which needs `layout` simple",
-            ),
-            (
-                !is_keyed || settings.layout() == Layout::Pooled,
-                "order_by",
-                "order per key needs `layout` pooled",
-            ),
-            (!is_keyed || retry.delays.is_empty(), "order_by", "`retry.delays` give up order"),
-            (!is_keyed || !retry.stateful, "order_by", "`retry.stateful` gives up order"),
-            (
-                retry.delays.is_empty() || !parts.topology.iter().any(is_temporary),
-                "retry.delays",
-                "a temporary queue in `declare` may be gone when a delay ends",
-            ),
-        ])?;
-        let declared = parts.topology.iter().try_for_each(Declaration::check);
-        declared.map_err(|problem| Error::setting("declare", problem))?;
-        parts.streams.iter().try_for_each(|streams| streams.check(settings))?;
-        settings.check()
     }
 }
 

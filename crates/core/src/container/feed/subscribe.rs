@@ -6,10 +6,10 @@ use std::sync::Arc;
 use tokio::time::{Instant, sleep};
 
 use super::Feeder;
+use crate::amqp::MAX_DELAY;
 use crate::backend::ErrorKind;
 use crate::broker::Scout;
 use crate::container::engine::{Plan, Report};
-use crate::policy::retry::MAX_DELAY;
 use crate::{BlockingQueueConsumer, Error, Event, HealthState, Result, Severity, copies};
 
 impl Feeder {

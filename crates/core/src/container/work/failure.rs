@@ -64,7 +64,9 @@ impl Crew {
 
     fn next(&self, Job { message, progress, .. }: &Job, failure: &Failure) -> Next {
         let engine = &self.engine;
-        let may_delay = engine.key.is_none() && !engine.topology.is_temporary(message.queue());
+        let may_delay = !engine.settings.is_stream
+            && engine.key.is_none()
+            && !engine.topology.is_temporary(message.queue());
         match retry::decide(&engine.settings, message.attempt, progress.spent, failure, may_delay) {
             Next::Delay(delay) if !copies::can_delay(message, delay) => Next::GiveUp,
             next => next,

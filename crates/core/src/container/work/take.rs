@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use tokio::time::timeout;
 
 use super::Crew;
-use crate::Batching;
 use crate::consumer::Job;
 use crate::container::engine::Report;
 use crate::count::Counted;
+use crate::settings::Batching;
 
 impl Crew {
     /// Zeroes `taken` if it had to wait.

@@ -117,6 +117,9 @@ impl Crew {
 
     /// Sends the worn messages in `run` and in the buffer through a delay queue, where it can.
     async fn renew_worn(self: &Arc<Self>, run: &mut Vec<Job>) {
+        if self.engine.settings.is_stream {
+            return;
+        }
         let is_worn = |job: &Job| {
             job.message.returns() >= WORN && copies::can_delay(&job.message, RENEWAL_DELAY)
         };

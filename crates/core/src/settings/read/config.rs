@@ -23,7 +23,7 @@ pub struct Config {
 }
 
 impl Config {
-    /// The settings of one listener, for [`ContainerBuilder::settings`](crate::ContainerBuilder::settings).
+    /// The settings of one listener, for [`Container::configured`](crate::Container::configured).
     pub fn listener(&self, name: &str) -> Result<Settings> {
         let missing = || {
             let known = self.listeners.keys();

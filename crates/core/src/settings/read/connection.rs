@@ -4,7 +4,6 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::values::choice;
 use super::{Problem, Setting, Tree, Visit};
 
 /// Where the broker is and how to reach it: the `[connection]` section of a [`Config`](super::Config).
@@ -21,8 +20,8 @@ pub struct ConnectionSettings {
     pub vhost: Option<String>,
     /// `connect_timeout`: how long to give each host.
     pub connect_timeout: Option<Duration>,
-    /// `backend`: `lapin` or `amqprs`.
-    pub backend: Option<&'static str>,
+    /// `backend`: the name of an AMQP client, which is checked when the broker is configured.
+    pub backend: Option<String>,
     /// `tls.ca_file`: the certificates to trust, in PEM.
     pub ca_file: Option<PathBuf>,
     /// `tls.cert_file`: this client's certificate chain, in PEM.
@@ -36,7 +35,10 @@ pub struct ConnectionSettings {
 /// Leaves out the password, and the URLs, which may hold one.
 impl fmt::Debug for ConnectionSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ConnectionSettings").field("backend", &self.backend).finish_non_exhaustive()
+        f.debug_struct("ConnectionSettings")
+            .field("username", &self.username)
+            .field("vhost", &self.vhost)
+            .finish_non_exhaustive()
     }
 }
 
@@ -47,7 +49,7 @@ impl Setting for ConnectionSettings {
         visit("password", &mut Verbatim(&mut self.password));
         visit("vhost", &mut Verbatim(&mut self.vhost));
         visit("connect_timeout", &mut self.connect_timeout);
-        visit("backend", &mut Backend(&mut self.backend));
+        visit("backend", &mut Verbatim(&mut self.backend));
         visit("tls", &mut Tls(self));
     }
 }
@@ -76,14 +78,6 @@ impl Setting for Verbatim<'_> {
     fn read(&mut self, tree: &Tree) -> Result<(), Problem> {
         let text = tree.as_str().ok_or_else(|| Problem::new("it must be text; put it in quotes"));
         text.map(|text| *self.0 = Some(text.into()))
-    }
-}
-
-struct Backend<'a>(&'a mut Option<&'static str>);
-
-impl Setting for Backend<'_> {
-    fn read(&mut self, tree: &Tree) -> Result<(), Problem> {
-        choice(tree, &["lapin", "amqprs"]).map(|name| *self.0 = Some(name))
     }
 }
 

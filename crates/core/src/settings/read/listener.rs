@@ -4,8 +4,9 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::values::choice;
 use super::{Problem, Setting, Tree, Visit};
+use crate::settings::Batching;
 use crate::settings::declare::{Declare, Route};
-use crate::{Batching, Result, Settings};
+use crate::{Result, Settings};
 
 impl Setting for Settings {
     fn keys(&mut self, visit: Visit) {
@@ -34,9 +35,9 @@ impl Setting for Settings {
         visit("delivery_timeout", &mut self.delivery_timeout);
         visit("idle_after", &mut self.idle_after);
         visit("recovery", &mut self.recovery);
-        visit("start_timeout", &mut self.recovery.start_timeout);
+        visit("start_timeout", &mut self.start_timeout);
         visit("shutdown", &mut self.shutdown);
-        visit("shutdown_timeout", &mut self.shutdown.timeout);
+        visit("shutdown_timeout", &mut self.shutdown_timeout);
     }
 }
 

@@ -7,6 +7,7 @@ use proptest::test_runner::RngSeed;
 use super::file::{parse, variables};
 use super::{Config, Tree, paths};
 use crate::amqp::{Binding, Queue};
+use crate::settings::Batching;
 use crate::*;
 
 const SAMPLE: &str = include_str!("sample.toml");
@@ -34,7 +35,7 @@ fn the_sample_keeps_its_meaning() {
         vhost: Some("shop".into()),
         connect_timeout: Some(ms(3000)),
         login_by_certificate: true,
-        backend: Some("amqprs"),
+        backend: Some("amqprs".into()),
         ca_file: Some("ca.pem".into()),
         cert_file: Some("app.pem".into()),
         key_file: Some("app.key".into()),
@@ -85,20 +86,20 @@ fn the_sample_keeps_its_meaning() {
             .missing_queue(Severity::Tolerate)
             .mismatch(Severity::Fatal)
             .wait_at_start(false)
-            .start_timeout(ms(120_000))
             .declaration_retries(2)
             .probe_interval(Some(ms(15_000)))
             .backoff(Backoff::fixed(ms(50)).max(ms(2000)).limit(Some(9))),
-        shutdown: Shutdown::default().timeout(ms(20_000)).drain(true).force(false),
+        start_timeout: ms(120_000),
+        shutdown_timeout: ms(20_000),
+        shutdown: Shutdown::default().drain(true).force(false),
         ..Settings::default()
     };
     assert_eq!(orders, expected);
 
-    let mut legacy = Settings { name: Some("legacy".into()), ..Settings::default() };
-    legacy.use_spring_defaults();
+    let mut legacy = Settings { name: Some("legacy".into()), ..Settings::spring_defaults() };
     legacy.retry = Retry::attempts(5).backoff(ms(1000));
-    (legacy.recovery.start_timeout, legacy.shutdown.timeout) = (ms(3000), ms(4000));
-    assert_eq!(config.listener("legacy").unwrap(), legacy.with_queues(["legacy".into()]));
+    (legacy.start_timeout, legacy.shutdown_timeout) = (ms(3000), ms(4000));
+    assert_eq!(config.listener("legacy").unwrap(), legacy.with_queues(["legacy"]));
 }
 
 #[test]
@@ -179,7 +180,6 @@ fn no_error_shows_a_password() {
         (Toml, "[connection]\npasword = 's3cret'"),
         (Toml, "[connection]\npassword = s3cret"),
         (Toml, "[connection]\npassword = ['s3cret']"),
-        (Toml, "[connection]\nbackend = 'amqp://app:s3cret@host'"),
         (Toml, "connection = 'amqp://app:s3cret@host'"),
         (Yaml, "amqp://app:s3cret@host"),
         (Yaml, "connection:\n  url:amqp://app:s3cret@host: 1"),
@@ -237,7 +237,7 @@ proptest! {
 
     #[test]
     fn any_value_is_taken_or_refused_by_name(key in any_key(), text in any_text()) {
-        let mut settings = Settings::default().with_queues(["a".into()]);
+        let mut settings = Settings::default().with_queues(["a"]);
         match settings.set(&key, &text) {
             Ok(()) => drop(settings.check()),
             Err(error) => prop_assert!(error.to_string().contains(&format!("`{key}`")), "{error}"),

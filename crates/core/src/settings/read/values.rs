@@ -45,7 +45,7 @@ values! {
     // The only settings this wide are sizes.
     u64, "a size such as 512KiB or 64MiB", |text| number(text).map(|size: bytesize::ByteSize| size.0);
     Duration, "a time with its unit, such as 250ms, 10s or 1h 30m", duration;
-    Concurrency, "a number such as 8, or a range such as 1-64", concurrency;
+    Concurrency, "a number such as 8, or a range such as 1-64", number;
     Prefetch, "auto, or a whole number up to 65535", |text| {
         word(text, [("auto", Prefetch::Auto)]).or_else(|| number(text).map(Prefetch::Fixed))
     };
@@ -89,11 +89,6 @@ fn duration(text: &str) -> Option<Duration> {
     // Otherwise `5M` would be five months.
     let time = humantime::parse_duration(&text.trim().to_lowercase()).ok();
     time.filter(|time| *time <= MAX_DURATION)
-}
-
-fn concurrency(text: &str) -> Option<Concurrency> {
-    let (min, max) = text.split_once(['-', '–']).unwrap_or((text, text));
-    Some(Concurrency { min: number(min)?, max: number(max)? })
 }
 
 /// `tree` if it is one of `choices`, in any style.

@@ -207,7 +207,7 @@ impl Lab {
             Site::Memory(memory) => memory.has_queue(queue).then(|| {
                 let status = memory.queue(queue);
                 let (ready, consumers) = (status.ready as u32, status.consumers.len() as u32);
-                QueueInfo { name: queue.into(), ready, consumers }
+                QueueInfo::new(queue, ready, consumers)
             }),
             Site::RabbitMq { operator, .. } => operator.inspect_queue(queue).await.unwrap(),
         }

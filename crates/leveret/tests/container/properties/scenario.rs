@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use leveret::testkit::{Call, MemoryBroker, Version};
+use leveret::testkit::{CallKind, MemoryBroker, Version};
 use leveret::{Concurrency, Container, Layout, Prefetch};
 
 use crate::harness::{ms, secs, sleep};
@@ -44,9 +44,9 @@ pub(super) enum Fault {
     Cancel,
     Outage(Duration),
     Alarm(Duration),
-    Refuse(Call),
-    CutAt(Call),
-    Ignore(Call),
+    Refuse(CallKind),
+    CutAt(CallKind),
+    Ignore(CallKind),
 }
 
 /// How an attempt ends.
@@ -122,7 +122,7 @@ impl Scenario {
 
 impl Fault {
     fn new(random: &mut Rng) -> Self {
-        use Call::*;
+        use CallKind::*;
         let call =
             pick(random, [Connect, OpenChannel, Declare, Prefetch, Subscribe, Cancel, Close]);
         let any_call = pick(random, [call, Settle, Publish]);

@@ -182,7 +182,7 @@ async fn a_crowd_of_killers_costs_no_neighbour_its_life(_: &Lab) {
 
 async fn when_markers_cannot_be_left_nothing_is_dropped(lab: &Lab) {
     let queue = quorum_of_fifty(lab).await;
-    lab.memory().fail_next(leveret::testkit::Call::Publish, 12);
+    lab.memory().fail_next(leveret::testkit::CallKind::Publish, 12);
     let end = supervise_in_memory(lab, &queue, 1, |number| number == 0).await;
     assert!(end.parked.contains(&0));
     assert_eq!(&end.parked | &end.handled, (0..50).collect());

@@ -40,7 +40,7 @@ fn value(random: &mut Rng, queue: &str, depth: u32) -> Value {
         7 => "\0".repeat(random.usize(..300)).into(),
         8 => table(random, queue, depth + 1).into(),
         9 => (0..random.u8(..80)).fold(Value::Null, |inner, _| vec![inner].into()),
-        _ => vec![table(random, queue, depth + 1).into()].into(),
+        _ => Value::Array(vec![table(random, queue, depth + 1).into()]),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Acks that are held for company, and the hook that hears of them.
 
 use leveret::backend::Settlement::{self, Ack, AckUpTo, Requeue};
-use leveret::testkit::Call;
+use leveret::testkit::CallKind;
 use leveret::{Batch, Layout, Message};
 
 use super::*;
@@ -103,7 +103,7 @@ async fn a_failed_ack_replaces_the_consumer(lab: &Lab) {
     let builder = lab.container(&queue).layout(Layout::Direct);
     let _container = builder.start(calls.taking(ms(0))).await.unwrap();
     let before = consumer_tags(lab, &queue);
-    lab.memory().fail_next(Call::Settle, 1);
+    lab.memory().fail_next(CallKind::Settle, 1);
     lab.fill(&queue, [0]).await;
     lab.memory().drained(&queue).await;
     assert_eq!(calls.numbers(), [0, 0]);

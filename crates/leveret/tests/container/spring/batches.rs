@@ -2,6 +2,7 @@
 
 use leveret::testkit::Fate;
 use leveret::{Batch, Failure, Json, Message, OnFailure, Outcome, Prefetch, Shutdown, State};
+use leveret::{Cancellation, Outbox};
 
 use super::*;
 
@@ -15,6 +16,7 @@ in_memory!(
     prefetch_always_has_room_for_a_batch,
     concurrent_handlers_each_get_full_batches,
     each_item_can_have_its_own_outcome,
+    every_item_and_argument_shares_the_outbox_and_the_cancellation,
     a_wrong_number_of_verdicts_acks_nothing,
     a_batch_that_always_fails_is_parked_and_never_acked_away,
     springs_defaults_requeue_the_whole_batch,
@@ -215,4 +217,18 @@ async fn a_half_filled_batch_is_dropped_with_its_channel(lab: &Lab) {
     lab.fill(&queue, [3]).await;
     lab.memory().drained(&queue).await;
     assert_eq!(seen.all(), [[0, 1, 2, 3]]);
+}
+
+async fn every_item_and_argument_shares_the_outbox_and_the_cancellation(lab: &Lab) {
+    let (input, output) = (lab.filled(3).await, lab.filled(0).await);
+    type Item = (Outbox, Cancellation);
+    let handler = async |items: Batch<Item>, whole: Item, State(to): State<String>| {
+        for (outbox, cancellation) in items.into_iter().chain([whole]) {
+            assert!(!cancellation.is_cancelled());
+            outbox.publish(numbered(&to, 0));
+        }
+    };
+    let container = lab.container(&input).state(output.clone()).start(handler).await.unwrap();
+    sleep(secs(10)).await;
+    assert_eq!((container.status().succeeded, lab.memory().queue(&output).ready), (3, 4));
 }

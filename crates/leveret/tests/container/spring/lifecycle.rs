@@ -56,7 +56,8 @@ async fn a_drain_that_overruns_is_cut_short_and_loses_nothing(lab: &Lab) {
 
 async fn an_unforced_stop_lets_a_late_handler_finish_and_ack(lab: &Lab) {
     let (queue, calls) = (lab.filled(3).await, Recorder::default());
-    let builder = lab.container(&queue).shutdown(Shutdown::default().timeout(secs(1)).force(false));
+    let builder =
+        lab.container(&queue).shutdown_timeout(secs(1)).shutdown(Shutdown::default().force(false));
     let container = builder.start(calls.taking(secs(10))).await.unwrap();
     calls.wait_begun(1).await;
     assert!(matches!(container.stop().await, Err(Error::StopTimedOut { abandoned: 1, .. })));
@@ -82,7 +83,7 @@ async fn idle_events_repeat_an_interval_apart_while_nothing_is_handled(lab: &Lab
     let events = Events::of(&container);
     let idle_times = || {
         Vec::from_iter(events.all().into_iter().filter_map(|event| match event {
-            Event::Idle { time } => Some(time.as_secs()),
+            Event::Idle { time, .. } => Some(time.as_secs()),
             _ => None,
         }))
     };

@@ -56,7 +56,7 @@ async fn the_brokers_count_follows_the_consumers_per_queue(lab: &Lab) {
 async fn a_container_can_start_with_no_queues_and_end_with_none(lab: &Lab) {
     for layout in LAYOUTS {
         let (queues, calls) = ([lab.filled(3).await, lab.filled(3).await], Recorder::default());
-        let builder = Container::builder(&lab.broker).queues([]).layout(layout);
+        let builder = Container::builder(&lab.broker).queues([""; 0]).layout(layout);
         let container = builder.start(calls.taking(ms(1))).await.unwrap();
         queues.iter().for_each(|queue| container.add_queue(queue).unwrap());
         calls.wait_begun(6).await;

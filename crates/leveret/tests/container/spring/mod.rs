@@ -54,7 +54,7 @@ impl<T: Clone> Notes<T> {
 }
 
 fn like_spring(lab: &Lab, queue: &str) -> ContainerBuilder {
-    lab.container(queue).spring_defaults()
+    Container::configured(&lab.broker, leveret::Settings::spring_defaults()).queue(queue)
 }
 
 fn quick_retry() -> Retry {

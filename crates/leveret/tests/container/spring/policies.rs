@@ -2,7 +2,7 @@
 
 use leveret::amqp::Queue;
 use leveret::backend::ErrorKind;
-use leveret::testkit::Call;
+use leveret::testkit::CallKind;
 use leveret::{Backoff, Error, Event, Recovery, Severity};
 
 use super::*;
@@ -128,7 +128,7 @@ async fn springs_defaults_start_without_a_broker(lab: &Lab) {
 }
 
 async fn a_fault_while_starting_is_retried(lab: &Lab) {
-    for call in [Call::InspectQueue, Call::Prefetch] {
+    for call in [CallKind::InspectQueue, CallKind::Prefetch] {
         let (queue, calls) = (lab.filled(1).await, Recorder::default());
         lab.memory().cut_at_next(call, 2);
         let container = like_spring(lab, &queue).start(calls.taking(ms(0))).await.unwrap();

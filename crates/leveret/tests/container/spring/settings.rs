@@ -1,9 +1,10 @@
 //! Settings that contradict each other.
 
 use leveret::amqp::Queue;
+use leveret::handler::TransactionManager;
 use leveret::scaler::SpringScaler;
 use leveret::{Ack, AckMode, Batch, Consume, Error, Message, Outbox, Recovery, Severity};
-use leveret::{Result, Transaction};
+use leveret::{Result, Shutdown, Transaction};
 
 use super::transaction_manager::Database;
 use super::*;
@@ -12,6 +13,8 @@ in_memory!(
     a_contradiction_is_refused_with_both_names,
     a_handler_that_contradicts_a_setting_is_refused_with_both_names,
     a_mismatch_policy_needs_no_declarations,
+    a_group_of_settings_keeps_an_earlier_timeout,
+    only_a_container_declares_a_broker_named_queue,
 );
 
 #[track_caller]
@@ -59,6 +62,13 @@ async fn a_handler_that_contradicts_a_setting_is_refused_with_both_names(lab: &L
     assert_names(lab, base().start(async |_: Outbox, _: Ack| {}).await, ["ack_mode", "Outbox"]);
     let manual = managed().start(async |_: Ack| {}).await;
     assert_names(lab, manual, ["ack_mode", "transaction_manager"]);
+    let manual_items = base().start(async |_: Batch<(Message, Ack)>| {}).await;
+    assert_names(lab, manual_items, ["batch", "ack_mode"]);
+    type Tx = Transaction<<Database as TransactionManager>::Transaction>;
+    let twice = managed().start(async |_: Tx, _: Tx| {}).await;
+    assert_names(lab, twice, ["transaction_manager", "Transaction"]);
+    let for_each_item = managed().start(async |_: Batch<(Message, Tx)>| {}).await;
+    assert_names(lab, for_each_item, ["transaction_manager", "Batch"]);
     for builder in [base(), managed()] {
         let unmanaged = builder.start(async |_: Transaction<u8>| {}).await;
         assert_names(lab, unmanaged, ["transaction_manager", "Transaction<u8>"]);
@@ -69,4 +79,20 @@ async fn a_mismatch_policy_needs_no_declarations(lab: &Lab) {
     let builder = lab.container(&lab.filled(0).await);
     let builder = builder.recovery(Recovery::default().mismatch(Severity::Fatal));
     assert!(builder.start(async || {}).await.unwrap().health().is_consuming());
+}
+
+async fn a_group_of_settings_keeps_an_earlier_timeout(lab: &Lab) {
+    let (queue, calls) = (lab.filled(1).await, Recorder::default());
+    let builder = lab.container(&queue).shutdown_timeout(secs(1)).shutdown(Shutdown::default());
+    let container = builder.start(calls.taking(secs(10))).await.unwrap();
+    calls.wait_begun(1).await;
+    assert!(matches!(container.stop().await, Err(Error::StopTimedOut { .. })));
+
+    let builder = lab.container(&queue).start_timeout(secs(0)).recovery(Recovery::default());
+    assert!(matches!(builder.start(async || {}).await, Err(Error::Setting { .. })));
+}
+
+async fn only_a_container_declares_a_broker_named_queue(lab: &Lab) {
+    let declared = lab.broker.declare(Queue::broker_named("news")).await;
+    assert!(matches!(declared, Err(Error::Setting { name: "declare", .. })), "{declared:?}");
 }

@@ -1,7 +1,7 @@
 //! Transacted channels, on which a handler's publishes commit with its ack.
 
 use leveret::backend::{Settlement, Tx};
-use leveret::testkit::Call;
+use leveret::testkit::CallKind;
 use leveret::{Ack, Batch, Json, Message, Outbox, State};
 
 use super::*;
@@ -65,12 +65,13 @@ async fn each_input_gives_one_output_in_every_layout(lab: &Lab) {
 }
 
 async fn a_failure_publishes_nothing_and_the_input_returns(lab: &Lab) {
-    let (builder, input, output) = pipeline(lab, 1).await;
+    let (input, output) = (lab.filled(1).await, lab.filled(0).await);
+    let builder = like_spring(lab, &input).transacted(true).state(output.clone());
     let handler = async |message: Message, outbox: Outbox, State(to): State<String>| {
         outbox.publish(numbered(&to, message.redelivered().into()));
         if message.redelivered() { Ok(()) } else { Err("no luck") }
     };
-    let container = builder.spring_defaults().start(handler).await.unwrap();
+    let container = builder.start(handler).await.unwrap();
     eventually(async || container.status().succeeded == 1).await;
     lab.finish(&container, &input).await;
     assert_eq!(numbers(&lab.read(&output, 1).await), [1]);
@@ -122,7 +123,7 @@ async fn a_consumer_batch_is_one_commit(lab: &Lab) {
 
 async fn a_loss_at_any_step_neither_drops_nor_doubles_the_output(lab: &Lab) {
     lab.delay(ms(4));
-    for call in [Call::Publish, Call::Settle, Call::Commit] {
+    for call in [CallKind::Publish, CallKind::Settle, CallKind::Commit] {
         let (builder, input, output) = pipeline(lab, 500).await;
         let container = builder.concurrency(4).start(forward).await.unwrap();
         let events = Events::of(&container);

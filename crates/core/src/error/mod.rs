@@ -1,18 +1,24 @@
 //! The errors that users see.
 
+mod backend;
+
 use std::time::Duration;
 
-use crate::backend::{BackendError, ErrorKind};
+pub use backend::{BackendError, ErrorKind};
 
 /// The result of a call to leveret.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call to leveret failed. The text names the cause, and never holds a password.
+///
+/// Since the text is whole, [`source`](std::error::Error::source) gives nothing, and no report
+/// says the cause twice. To act on it, use [`kind`](Self::kind) or a variant's `cause`.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A setting was refused before anything was sent.
     #[error("invalid setting `{name}`: {problem}")]
+    #[non_exhaustive]
     Setting {
         /// The setting's name.
         name: &'static str,
@@ -27,6 +33,7 @@ pub enum Error {
     Unpublishable(String),
     /// The broker could not be reached, or refused a request.
     #[error("cannot {action}: {cause}")]
+    #[non_exhaustive]
     Broker {
         /// What was tried.
         action: String,
@@ -47,6 +54,7 @@ pub enum Error {
     QueueInUse(String),
     /// A queue or an exchange exists, and differs from its declaration.
     #[error("{what} exists with other settings: {cause}; change the declaration, or delete it")]
+    #[non_exhaustive]
     Mismatch {
         /// What was declared.
         what: String,
@@ -62,6 +70,7 @@ pub enum Error {
          existing queue with `OnFailure::ParkIn`, or choose `OnFailure::Reject` and give the \
          consumed queue a dead-letter exchange"
     )]
+    #[non_exhaustive]
     Parking {
         /// The parking or delay queue.
         queue: String,
@@ -76,6 +85,7 @@ pub enum Error {
         "the stop was cut short after {timeout:?} with {abandoned} messages unfinished; the \
          broker will redeliver what it has no ack for"
     )]
+    #[non_exhaustive]
     StopTimedOut {
         /// The shutdown timeout.
         timeout: Duration,
@@ -103,7 +113,8 @@ impl Error {
         }
     }
 
-    pub(crate) fn setting(name: &'static str, problem: impl Into<String>) -> Self {
+    /// An [`Error::Setting`], for code that builds on leveret and checks settings of its own.
+    pub fn setting(name: &'static str, problem: impl Into<String>) -> Self {
         Self::Setting { name, problem: problem.into() }
     }
 

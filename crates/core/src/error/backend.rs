@@ -1,10 +1,11 @@
 //! Errors of a backend, in terms that every client shares.
 
 use std::error::Error;
+use std::fmt;
 use std::sync::Arc;
 
 /// What went wrong in a call to the broker. Recovery decides by this.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The connection could not be made, or has ended.
@@ -36,6 +37,25 @@ impl ErrorKind {
     pub(crate) fn is_refusal(self) -> bool {
         use ErrorKind::*;
         matches!(self, Login | Tls | AccessRefused | NotFound | Locked | PreconditionFailed)
+    }
+}
+
+/// A few words, for people.
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Connection => "no connection",
+            Self::Channel => "channel closed",
+            Self::Login => "login refused",
+            Self::Tls => "TLS failed",
+            Self::AccessRefused => "access refused",
+            Self::NotFound => "not found",
+            Self::Locked => "locked",
+            Self::PreconditionFailed => "precondition failed",
+            Self::Unroutable => "unroutable",
+            Self::Nacked => "nacked",
+            Self::TimedOut => "timed out",
+        })
     }
 }
 
