@@ -29,7 +29,6 @@ pub(super) type ErrorFn = Box<dyn Fn(&Message, Failure) -> Outcome + Send + Sync
 /// The settings of a container that are code or objects.
 #[derive(Default)]
 pub(super) struct Parts {
-    pub(super) streams: Option<crate::stream::Streams>,
     pub(super) topology: Vec<Declaration>,
     pub(super) states: States,
     pub(super) key: Option<KeyFn>,
