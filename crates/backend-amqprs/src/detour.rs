@@ -8,6 +8,8 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use crate::body::{Body, Spares};
+
 const METHOD: u8 = 1;
 const HEADER: u8 = 2;
 const BODY: u8 = 3;
@@ -15,15 +17,17 @@ const BODY: u8 = 3;
 const HEAD: usize = 7;
 /// Where a content header frame has the size of the body.
 const BODY_SIZE: std::ops::Range<usize> = HEAD + 4..HEAD + 12;
-/// RabbitMQ takes no larger message.
-const LARGEST_BODY: usize = 512 << 20;
 
 /// The bodies of one channel, by delivery tag.
-pub(crate) type Shelf = Mutex<HashMap<u64, Vec<u8>>>;
+pub(crate) type Shelf = Mutex<HashMap<u64, Body>>;
 
 /// The way around for one connection.
 #[derive(Default)]
-pub(crate) struct Detour(Mutex<Vec<Lane>>);
+pub(crate) struct Detour {
+    /// By channel id.
+    lanes: Mutex<Vec<Lane>>,
+    spares: Arc<Spares>,
+}
 
 #[derive(Default)]
 struct Lane {
@@ -32,14 +36,14 @@ struct Lane {
     tag: Option<u64>,
     /// Its content header, held until the body is whole.
     header: Vec<u8>,
-    body: Vec<u8>,
+    body: Body,
     size: usize,
 }
 
 impl Detour {
     /// Gives a new channel its shelf. An earlier channel with that id keeps its own.
     pub(crate) fn open(&self, channel: u16) -> Arc<Shelf> {
-        let (shelf, mut lanes) = (Arc::default(), self.0.lock());
+        let (shelf, mut lanes) = (Arc::default(), self.lanes.lock());
         let count = lanes.len().max(usize::from(channel) + 1);
         lanes.resize_with(count, Lane::default);
         lanes[usize::from(channel)] = Lane { shelf: Arc::downgrade(&shelf), ..Lane::default() };
@@ -48,12 +52,12 @@ impl Detour {
 
     /// Appends to `to` what amqprs must see of the whole frames in `from`, and gives their length.
     pub(crate) fn sift(&self, from: &[u8], to: &mut Vec<u8>) -> usize {
-        let (mut lanes, mut rest) = (self.0.lock(), from);
+        let (mut lanes, mut rest) = (self.lanes.lock(), from);
         while let Some(&[_, high, low, ref size @ ..]) = rest.first_chunk::<HEAD>()
             && let Some(frame) = rest.split_off(..HEAD + u32::from_be_bytes(*size) as usize + 1)
         {
             match lanes.get_mut(usize::from(u16::from_be_bytes([high, low]))) {
-                Some(lane) => lane.take(frame, to),
+                Some(lane) => lane.take(frame, to, &self.spares),
                 None => to.extend(frame),
             }
         }
@@ -62,17 +66,17 @@ impl Detour {
 }
 
 impl Lane {
-    fn take(&mut self, frame: &[u8], to: &mut Vec<u8>) {
+    fn take(&mut self, frame: &[u8], to: &mut Vec<u8>, spares: &Arc<Spares>) {
         let payload = &frame[HEAD..frame.len() - 1];
         match (frame[0], self.tag, body_size(frame)) {
             (HEADER, Some(_), Some(size @ 1..)) => {
-                (self.size, self.body) = (size, Vec::with_capacity(size.min(LARGEST_BODY)));
+                (self.size, self.body) = (size, spares.body(size));
                 frame.clone_into(&mut self.header);
                 self.header[BODY_SIZE].fill(0);
             }
             (BODY, Some(tag), _) => {
-                self.body.extend(payload);
-                if self.body.len() >= self.size {
+                self.body.bytes.extend(payload);
+                if self.body.bytes.len() >= self.size {
                     let body = std::mem::take(&mut self.body);
                     self.shelf.upgrade().map(|shelf| shelf.lock().insert(tag, body));
                     to.append(&mut self.header);
@@ -131,8 +135,10 @@ mod tests {
                 unread.drain(..detour.sift(&unread, &mut passed));
             }
             assert_eq!(passed, seen.concat());
-            assert_eq!(*shelves[0].lock(), [(7, b"abc".to_vec())].into());
-            assert_eq!(*shelves[1].lock(), [(7, b"x".to_vec())].into());
+            let bodies = shelves.map(|shelf| {
+                Vec::from_iter(shelf.lock().drain().map(|(tag, body)| (tag, body.bytes.clone())))
+            });
+            assert_eq!(bodies, [[(7, b"abc".to_vec())], [(7, b"x".to_vec())]]);
         }
     }
 }

@@ -19,6 +19,7 @@
 // amqprs panics, or ends the connection, if a call is dropped midway or a frame follows a
 // channel's close. So a task owns each connection and each channel, and runs every call to its
 // end. The types that the core holds only send requests to those tasks.
+mod body;
 mod callbacks;
 mod channel;
 mod confirms;

@@ -23,7 +23,8 @@ const GREETING: &[u8; 8] = b"AMQP\0\0\x09\x01";
 const HEARTBEAT: [u8; 8] = [8, 0, 0, 0, 0, 0, 0, 0xce];
 /// The longest that amqprs hears nothing while a body arrives.
 const SILENCE: Duration = Duration::from_millis(500);
-const BUFFER_SIZE: usize = 64 * 1024;
+/// Holds two frames of the usual largest size.
+const BUFFER_SIZE: usize = 256 * 1024;
 
 /// A connection to the broker that waits for amqprs.
 pub(crate) struct Relay {

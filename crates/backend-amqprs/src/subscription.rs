@@ -12,6 +12,7 @@ use leveret_core::backend::{Delivery, End, Subscription};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedReceiver;
 
+use crate::body::Body;
 use crate::convert;
 use crate::driver::Driver;
 
@@ -74,7 +75,7 @@ impl Subscription for AmqprsSubscription {
         out.extend(self.batch.drain(..).filter_map(|message| {
             // The parts are optional only while amqprs assembles the message.
             let (method, properties) = message.deliver.zip(message.basic_properties)?;
-            let body = shelf.remove(&method.delivery_tag()).or(message.content)?;
+            let body = shelf.remove(&method.delivery_tag()).unwrap_or_default(); // Or it is empty.
             Some(Arc::new(AmqprsDelivery { method, properties, body }) as Arc<dyn Delivery>)
         }));
         Poll::Ready(Ok(()))
@@ -84,7 +85,7 @@ impl Subscription for AmqprsSubscription {
 struct AmqprsDelivery {
     method: Deliver,
     properties: BasicProperties,
-    body: Vec<u8>,
+    body: Body,
 }
 
 impl AmqprsDelivery {
@@ -111,7 +112,7 @@ impl Delivery for AmqprsDelivery {
     }
 
     fn body(&self) -> &[u8] {
-        &self.body
+        &self.body.bytes
     }
 
     fn properties(&self) -> Properties {

@@ -58,6 +58,15 @@ pub struct Transport {
     pacer: Pacer,
 }
 
+/// What a read of the socket gave.
+enum Received {
+    /// All that there was room for.
+    Full,
+    /// All that the socket had.
+    Rest,
+    End,
+}
+
 impl Transport {
     /// Connects to `endpoint`, in TLS if it says so. The AMQP handshake is left to the client.
     pub async fn open(endpoint: &Endpoint, strings: Utf8Only) -> Result<Self> {
@@ -73,6 +82,39 @@ impl Transport {
     /// For a client that takes the transport, and may never let go of it.
     pub fn cutter(&self) -> Cutter {
         self.socket.cutter()
+    }
+
+    /// Reads the socket once: a long body straight into `to`, anything else through the rewriter.
+    fn poll_receive(
+        &mut self,
+        cx: &mut Context<'_>,
+        to: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<Received>> {
+        let Self { socket, received, inbound, outbound, pacer } = self;
+        ready!(pacer.poll_due(cx));
+        let is_direct = inbound.passing() >= LONG_BODY;
+        let mut room = ReadBuf::new(match is_direct {
+            true => to.initialize_unfilled_to(inbound.passing().min(to.remaining())),
+            false => received,
+        });
+        ready!(Pin::new(&mut socket.stream).poll_read(cx, &mut room))
+            .inspect_err(|error| _ = socket.read_error.get_or_init(|| connect_error(error)))?;
+        let (count, is_full) = (room.filled().len(), room.remaining() == 0);
+        if is_direct {
+            inbound.passed(count);
+            to.advance(count);
+        } else {
+            inbound.feed(room.filled())?;
+        }
+        pacer.bytes += count;
+        if !is_full && pacer.emptied(&mut inbound.flow, &outbound.flow) {
+            socket.stream.tcp().mute();
+        }
+        Poll::Ready(Ok(match count {
+            0 => Received::End,
+            _ if is_full => Received::Full,
+            _ => Received::Rest,
+        }))
     }
 
     fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -93,35 +135,25 @@ impl AsyncRead for Transport {
         cx: &mut Context<'_>,
         to: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { socket, received, inbound, outbound, pacer } = self.get_mut();
-        while inbound.output().is_empty() {
-            ready!(pacer.poll_due(cx));
-            if inbound.passing() >= LONG_BODY {
-                let mut part =
-                    ReadBuf::new(to.initialize_unfilled_to(inbound.passing().min(to.remaining())));
-                ready!(Pin::new(&mut socket.stream).poll_read(cx, &mut part))?;
-                let count = part.filled().len();
-                inbound.passed(count);
-                pacer.bytes += count;
-                to.advance(count);
-                break;
+        let (this, before) = (self.get_mut(), to.filled().len());
+        let mut has_more = true;
+        loop {
+            let count = this.inbound.output().len().min(to.remaining());
+            to.put_slice(&this.inbound.output()[..count]);
+            this.inbound.consume(count);
+            let has_read = to.filled().len() > before;
+            if to.remaining() == 0 || has_read && !has_more {
+                return Poll::Ready(Ok(()));
             }
-            let mut received = ReadBuf::new(received);
-            ready!(Pin::new(&mut socket.stream).poll_read(cx, &mut received))
-                .inspect_err(|error| _ = socket.read_error.get_or_init(|| connect_error(error)))?;
-            if received.filled().is_empty() {
-                break;
-            }
-            inbound.feed(received.filled())?;
-            pacer.bytes += received.filled().len();
-            if received.remaining() > 0 && pacer.emptied(&mut inbound.flow, &outbound.flow) {
-                socket.stream.tcp().mute();
+            match this.poll_receive(cx, to) {
+                Poll::Ready(Ok(Received::Full)) => has_more = true,
+                Poll::Ready(Ok(Received::Rest)) => has_more = false,
+                Poll::Ready(Err(error)) if !has_read => return Poll::Ready(Err(error)),
+                Poll::Pending if !has_read => return Poll::Pending,
+                // A socket that has failed fails or ends the next read too.
+                _ => return Poll::Ready(Ok(())),
             }
         }
-        let count = inbound.output().len().min(to.remaining());
-        to.put_slice(&inbound.output()[..count]);
-        inbound.consume(count);
-        Poll::Ready(Ok(()))
     }
 }
 

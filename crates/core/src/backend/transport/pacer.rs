@@ -12,10 +12,8 @@ use std::time::Duration;
 use tokio::time::{Instant, Sleep, sleep};
 
 const TICK: Duration = Duration::from_millis(1);
-/// This many deliveries in a tick are a flood.
-const FLOOD: u32 = 16;
-/// More bytes in a tick would fall out of the processor's cache while they wait.
-const BULK: usize = 256 * 1024;
+/// This many deliveries in a tick are a flood, and so are a quarter as many with this many bytes.
+const FLOOD: (u32, usize) = (16, 128 * 1024);
 /// A channel must have credit for this many times its deliveries in a tick, and for this many.
 const RESERVE: (u32, u32) = (3, 64);
 
@@ -83,11 +81,12 @@ impl Pacer {
     pub(super) fn emptied(&mut self, inbound: &mut Flow, outbound: &Flow) -> bool {
         let now = Instant::now();
         let is_stale = now - self.counting_since > TICK;
-        if is_stale || inbound.0.values().map(|it| it.deliveries).sum::<u32>() >= FLOOD {
+        let deliveries: u32 = inbound.0.values().map(|it| it.deliveries).sum();
+        if is_stale || deliveries >= FLOOD.0 / if self.bytes >= FLOOD.1 { 4 } else { 1 } {
             let has_reserve = |(channel, it): (&[u8; 2], &Counts)| {
                 outbound.credit(*channel) >= it.deliveries.saturating_mul(RESERVE.0).max(RESERVE.1)
             };
-            if !is_stale && self.bytes < BULK && inbound.0.iter().all(has_reserve) {
+            if !is_stale && inbound.0.iter().all(has_reserve) {
                 // tokio rounds this up to its next tick.
                 self.pause.as_mut().reset(now + TICK / 2);
                 self.is_paused = true;
