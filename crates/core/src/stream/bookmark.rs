@@ -3,11 +3,16 @@
 use std::time::SystemTime;
 
 use super::Start;
+use super::continuity::Witness;
 
 #[derive(Debug, Default)]
 pub(super) struct Bookmark {
     /// The first unfinished offset, as of the last reader's end.
     pub(super) position: Option<u64>,
+    /// The last message received, as of then.
+    pub(super) witness: Option<Witness>,
+    /// How far reading had got in a deleted stream, until that is reported.
+    pub(super) abandoned: Option<u64>,
     stored: Option<u64>,
     /// When the container first wanted to read.
     began: Option<SystemTime>,
@@ -53,7 +58,8 @@ impl Bookmark {
     /// Notes that the stream was deleted, so that its offsets mean nothing any more.
     pub(super) fn forget(&mut self) {
         self.stale = self.stored.take().or(self.stale);
-        (self.position, self.recreated) = (None, true);
+        self.abandoned = self.position.take().or(self.abandoned);
+        (self.witness, self.recreated) = (None, true);
     }
 }
 

@@ -217,4 +217,8 @@ impl Delivery for Entry {
     fn defect(&self) -> Option<&str> {
         self.message().defect()
     }
+
+    fn note_retry(&self) {
+        self.message().note_retry();
+    }
 }

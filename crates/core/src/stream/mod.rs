@@ -20,10 +20,11 @@
 // A stream is a backend around another. A `channel` passes declarations and copies through, and
 // answers a subscription with a `line`, which a `reader` fills from a `protocol`. The line's
 // `tracker` turns settlements into the offset that the reader stores, and its `bookmark` outlives
-// the channel.
+// the channel. `continuity` checks that what is read follows on from what was.
 mod bookmark;
 mod builder;
 mod channel;
+mod continuity;
 mod line;
 mod offsets;
 mod over_amqp;

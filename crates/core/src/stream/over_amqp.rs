@@ -56,6 +56,15 @@ impl AmqpFeed {
     pub fn new(request: Request<'_>) -> Self {
         Self { connection: request.connection.clone(), stream: request.stream.into(), source: None }
     }
+
+    async fn subscribe(&mut self, start: Start, prefetch: NonZeroU16) -> Result<Source> {
+        let channel = self.connection.open_channel().await?;
+        channel.set_prefetch(prefetch, false).await?;
+        let mut request = Subscribe::new(&self.stream, "leveret-stream");
+        request.arguments.insert(OFFSET.into(), argument(start));
+        let subscription = channel.subscribe(&request).await?;
+        Ok(Source { channel, subscription, chunks: VecDeque::new(), last_unacked: None })
+    }
 }
 
 #[async_trait]
@@ -65,13 +74,7 @@ impl Feed for AmqpFeed {
     }
 
     async fn start(&mut self, start: Start) -> Result<()> {
-        let channel = self.connection.open_channel().await?;
-        channel.set_prefetch(PREFETCH, false).await?;
-        let mut request = Subscribe::new(&self.stream, "leveret-stream");
-        request.arguments.insert(OFFSET.into(), argument(start));
-        let subscription = channel.subscribe(&request).await?;
-        let chunks = VecDeque::new();
-        self.source = Some(Source { channel, subscription, chunks, last_unacked: None });
+        self.source = Some(self.subscribe(start, PREFETCH).await?);
         Ok(())
     }
 
@@ -99,6 +102,16 @@ impl Feed for AmqpFeed {
                 },
             }
         }
+    }
+
+    /// AMQP 0-9-1 cannot ask for that, so this reads the oldest message.
+    async fn oldest(&mut self) -> Result<Option<u64>> {
+        let mut source = self.subscribe(Start::First, NonZeroU16::MIN).await?;
+        let mut deliveries = Vec::new();
+        poll_fn(|cx| source.subscription.poll_deliveries(cx, &mut deliveries)).await.ok();
+        source.cut(&mut deliveries, &self.stream)?;
+        source.channel.close().await?;
+        Ok(source.chunks.front().map(|run| run.first))
     }
 
     async fn step_down(&mut self) -> Result<()> {

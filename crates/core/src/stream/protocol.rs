@@ -4,6 +4,7 @@
 //! store it, and after any error it drops the [`Feed`] and opens another.
 
 use std::fmt;
+use std::hash::{DefaultHasher, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -59,9 +60,15 @@ pub trait Feed: Send + 'static {
     /// chunk may begin before `start`.
     async fn start(&mut self, start: Start) -> Result<()>;
 
-    /// Waits for what comes next. It asks the broker for more messages only once `room` has
-    /// completed. If it is dropped, only [`close`](Self::close) and the offsets are used after.
+    /// Waits for what comes next. It yields no more than a bounded number of chunks until `room`
+    /// has completed. If it is dropped, only [`close`](Self::close) and the offsets are used after.
     async fn next(&mut self, room: BoxFuture<'_, ()>) -> Result<Fetched>;
+
+    /// The first offset that retention has left, if this protocol can tell. It is asked after a
+    /// gap between chunks, so the stream is not empty.
+    async fn oldest(&mut self) -> Result<Option<u64>> {
+        Ok(None)
+    }
 
     /// Answers [`Fetched::Inactive`], which lets the next consumer take over.
     async fn step_down(&mut self) -> Result<()>;
@@ -97,4 +104,12 @@ pub trait Chunk: Send + Sync + 'static {
 
     /// The message at `index`, from 0. Its tag and its redelivered flag are not used.
     fn message(&self, index: usize) -> &dyn Delivery;
+
+    /// A number that is the same whenever this process reads the message at `index`, and likely
+    /// another for what a new stream of the same name holds at that offset.
+    fn fingerprint(&self, index: usize) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(self.message(index).body());
+        hasher.finish()
+    }
 }

@@ -8,6 +8,7 @@ use tokio::sync::OwnedMutexGuard;
 use tokio::time::timeout;
 
 use super::bookmark::Bookmark;
+use super::continuity::Continuity;
 use super::line::{Line, State};
 use super::protocol::{AmqpFeed, Feed, Fetched, Request};
 use super::tracker::Tracker;
@@ -42,7 +43,7 @@ impl Place {
 pub(super) struct Reader {
     feed: Box<dyn Feed>,
     progress: Progress,
-    start: Option<Start>,
+    continuity: Continuity,
     _turn: OwnedMutexGuard<()>,
 }
 
@@ -72,15 +73,15 @@ impl Reader {
         };
         let store = options.store.clone().or_else(|| feed.offsets());
         let progress = Progress { options, line, place, store, storing: Default::default() };
-        let start = match request.group {
-            Some(_) => None,
-            None => Some(progress.activate(&mut *feed).await?),
+        let continuity = match request.group {
+            Some(_) => Continuity::default(),
+            None => progress.activate(&mut *feed).await?,
         };
         // Whoever takes over in a group must go back to when it began to stand by.
-        if progress.options.start == Start::Next || start.is_some() {
+        if progress.options.start == Start::Next || request.group.is_none() {
             progress.place.bookmark.lock().begin(now);
         }
-        Ok(Self { feed, progress, start, _turn: turn })
+        Ok(Self { feed, progress, continuity, _turn: turn })
     }
 
     /// Reads until `closed`, a fault, or the end of the line's use. `Ok` means that the offset is
@@ -95,7 +96,7 @@ impl Reader {
             biased;
             cause = closed => (Some(cause), false),
             () = line.until(State::retire) => (None, false),
-            fault = self.progress.follow(&mut *self.feed, self.start) => (fault.err(), true),
+            fault = self.progress.follow(&mut *self.feed, &mut self.continuity) => (fault.err(), true),
             fault = self.progress.keep_storing() => (fault.err(), true),
         };
         let fault = cause.clone().filter(|_| is_fault);
@@ -103,7 +104,7 @@ impl Reader {
             fail(fault);
         }
         line.update(|state| state.ended = cause);
-        self.progress.mark();
+        self.progress.mark(&self.continuity);
         let result = match fault {
             Some(fault) => {
                 place.note(&fault, options, &line.stream);
@@ -117,59 +118,55 @@ impl Reader {
 }
 
 impl Progress {
-    /// `start` is set until the first chunk after it.
-    async fn follow(&self, feed: &mut dyn Feed, mut start: Option<Start>) -> Result<()> {
+    async fn follow(&self, feed: &mut dyn Feed, continuity: &mut Continuity) -> Result<()> {
+        let Self { line, .. } = self;
         loop {
-            match feed.next(Box::pin(self.line.until(|state| state.tracker.has_room()))).await? {
-                Fetched::Chunk(chunk) => {
-                    let mut offsets = chunk.offsets();
-                    if let Some(Start::Offset(first)) = start {
-                        self.check_is_same_stream(offsets.end, first)?;
-                        offsets.start = offsets.start.max(first);
-                    }
-                    start.take_if(|_| !offsets.is_empty());
-                    self.line.update(|state| state.tracker.receive(chunk, offsets));
+            match feed.next(Box::pin(line.until(|state| state.tracker.has_room()))).await {
+                Ok(Fetched::Chunk(chunk)) => {
+                    let offsets = continuity.admit(&chunk, &line.stream)?;
+                    line.update(|state| state.tracker.receive(chunk, offsets));
+                    continuity.report_gap(feed, &line.stream).await;
                 }
-                Fetched::Active => start = Some(self.activate(feed).await?),
-                Fetched::Inactive => {
-                    self.finish_turn().await?;
+                Ok(Fetched::Active) => *continuity = self.activate(feed).await?,
+                Ok(Fetched::Inactive) => {
+                    self.finish_turn(continuity).await?;
                     feed.step_down().await?;
                 }
+                // What comes next cannot be read. Each attempt would repeat what is in hand.
+                Err(fault) if fault.kind() == ErrorKind::PreconditionFailed => {
+                    let finished = line.until(|state| state.tracker.is_empty());
+                    timeout(HAND_OVER_TIMEOUT, finished).await.ok();
+                    return self.store().await.and(Err(fault));
+                }
+                Err(fault) => return Err(fault),
             }
         }
     }
 
-    /// Asked for an offset beyond its end, the broker sends what is written next. If reading had
-    /// got that far before, this is a new stream under the old name.
-    fn check_is_same_stream(&self, end: u64, first: u64) -> Result<()> {
-        if end > first || self.line.position().is_none() {
-            return Ok(());
-        }
-        let text = format!(
-            "the stream {:?} ends before offset {first}, so it was deleted and made again",
-            self.line.stream
-        );
-        Err(BackendError::new(ErrorKind::NotFound, text))
-    }
-
-    async fn activate(&self, feed: &mut dyn Feed) -> Result<Start> {
+    async fn activate(&self, feed: &mut dyn Feed) -> Result<Continuity> {
         if let (Some(store), Some(name)) = (&self.store, &self.options.name) {
             let offset = self.call("load", store.load(name, &self.line.stream)).await?;
             self.place.bookmark.lock().loaded(offset, self.options.store.is_none());
         }
-        let (start, position) = {
-            let bookmark = self.place.bookmark.lock();
-            (bookmark.start(self.options.start), bookmark.position)
+        let (start, position, witness, abandoned) = {
+            let mut bookmark = self.place.bookmark.lock();
+            let start = bookmark.start(self.options.start);
+            (start, bookmark.position, bookmark.witness, bookmark.abandoned.take())
         };
-        feed.start(start).await?;
+        if let Some(reached) = abandoned {
+            let (stream, text) = (&self.line.stream, "the stream was deleted and made again");
+            tracing::warn!(stream, reached, ?start, "{text}");
+        }
+        let continuity = Continuity::new(start, position.is_some(), witness);
+        feed.start(continuity.start()).await?;
         self.line.update(|state| (state.tracker, state.active) = (Tracker::new(position), true));
         tracing::info!(stream = self.line.stream, ?start, "reading");
-        Ok(start)
+        Ok(continuity)
     }
 
     /// Lets the messages that the container holds finish, so that the next consumer neither
     /// repeats nor overtakes them.
-    async fn finish_turn(&self) -> Result<()> {
+    async fn finish_turn(&self, continuity: &Continuity) -> Result<()> {
         self.line.update(|state| state.active = false);
         let finished = self.line.until(|state| !state.tracker.has_lent());
         timeout(HAND_OVER_TIMEOUT, finished).await.map_err(|_| {
@@ -180,16 +177,17 @@ impl Progress {
             );
             BackendError::new(ErrorKind::TimedOut, text)
         })?;
-        self.mark();
+        self.mark(continuity);
         self.store().await?;
         self.line.update(|state| state.tracker = Tracker::new(None));
         tracing::info!(stream = self.line.stream, "standing by");
         Ok(())
     }
 
-    fn mark(&self) {
+    fn mark(&self, continuity: &Continuity) {
         let (position, mut bookmark) = (self.line.position(), self.place.bookmark.lock());
         bookmark.position = bookmark.position.max(position);
+        bookmark.witness = continuity.witness().or(bookmark.witness);
     }
 
     async fn keep_storing(&self) -> Result<()> {

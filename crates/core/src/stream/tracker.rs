@@ -128,6 +128,10 @@ impl<C: Clone> Tracker<C> {
         !self.lent.is_empty()
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.lent.is_empty() && self.waiting.is_empty()
+    }
+
     /// Whether to fetch more. One chunk in hand covers the wait for the next.
     pub(super) fn has_room(&self) -> bool {
         self.waiting.len() < 2
