@@ -1,61 +1,39 @@
-//! One subscription: its credit, its turns in a group, and the watch on its connection.
+//! One subscription: its chunks, its credit, and its turns in a group.
 
 use std::collections::HashMap;
-use std::future::pending;
-use std::mem;
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::SystemTime;
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use leveret_core::backend::{BackendError, ErrorKind, Result, async_trait};
-use leveret_core::stream::protocol::{Feed, Fetched, Request};
+use leveret_core::stream::protocol::{Chunk, Feed, Fetched, Request};
 use leveret_core::stream::{OffsetStore, Start};
-use parking_lot::Mutex;
-use rabbitmq_stream_client::error::ClientError;
-use rabbitmq_stream_client::types::{MessageResult, OffsetSpecification, ResponseKind};
-use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep_until};
+use tokio::sync::Semaphore;
 
-use crate::Native;
-use crate::convert::NativeChunk;
-use crate::link::{BrokerOffsets, Link, classify, refusal};
-
-/// Each connection has one subscription.
-const ID: u8 = 1;
-/// The client never frees a connection's socket, so a hopeless attempt is not repeated sooner.
-const UNREADABLE_PAUSE: Duration = Duration::from_secs(300);
-
-/// The streams whose next chunk the client could not decode, and when that was.
-pub(crate) type Unreadable = Mutex<HashMap<String, Instant>>;
+use crate::chunk::Unpacker;
+use crate::connection::{BrokerOffsets, Inbox, Link, Notice};
+use crate::credit::Credit;
+use crate::{Converter, Native};
 
 pub(crate) struct NativeFeed {
-    native: Native,
     stream: String,
-    link: Arc<Link>,
-    frames: mpsc::UnboundedReceiver<MessageResult>,
     properties: HashMap<String, String>,
+    converter: Option<Arc<Converter>>,
+    link: Arc<Link>,
+    inbox: Inbox,
+    credit: Credit,
+    /// The rest of the chunk that is being handed out.
+    unpacker: Option<Unpacker>,
     /// The broker's question about this consumer's turn, until it is answered.
-    update: Option<u32>,
-    active: bool,
-    /// The client hands over each frame on a task of its own, so chunks stay in order only if
-    /// one is asked for at a time.
-    owes_credit: bool,
-    next_probe: Instant,
+    question: Option<u32>,
+    /// Where reading goes on. `None` before the start and between turns.
+    place: Option<Start>,
 }
 
 impl NativeFeed {
     pub(crate) async fn open(native: &Native, request: Request<'_>) -> Result<Self> {
         let stream = request.stream;
-        if native.unreadable.lock().get(stream).is_some_and(|at| at.elapsed() < UNREADABLE_PAUSE) {
-            return Err(unreadable(stream));
-        }
-        let link = Arc::new(native.dial_leader(request.endpoint, stream).await?);
-        let (sender, frames) = mpsc::unbounded_channel();
-        let forward = move |frame| {
-            sender.send(frame).ok();
-            std::future::ready(Ok(()))
-        };
-        link.client.set_handler(forward).await;
         let mut properties = HashMap::new();
         if let Some(group) = request.group {
             properties.insert("single-active-consumer".into(), "true".into());
@@ -64,85 +42,95 @@ impl NativeFeed {
                 .extend(request.super_stream.map(|name| ("super-stream".into(), name.into())));
         }
         native.customizers.iter().for_each(|customize| customize(stream, &mut properties));
-        let mut feed = Self {
-            native: native.clone(),
-            stream: stream.into(),
-            next_probe: Instant::now() + link.heartbeat,
-            link,
-            frames,
-            properties,
-            update: None,
-            active: false,
-            owes_credit: false,
-        };
+        let (link, inbox) = native.dial_leader(request.endpoint, stream).await?;
         if request.group.is_some() {
-            feed.subscribe(OffsetSpecification::Next).await?;
+            link.subscribe(stream, Start::Next, &properties).await?;
         }
-        Ok(feed)
+        Ok(Self {
+            stream: stream.into(),
+            properties,
+            converter: native.converter.clone(),
+            link: Arc::new(link),
+            inbox,
+            credit: Credit::new(),
+            unpacker: None,
+            question: None,
+            place: None,
+        })
     }
 
-    /// Subscribes without credit, so that no chunk can come in the way of the next few calls.
-    async fn subscribe(&mut self, at: OffsetSpecification) -> Result<()> {
-        let Self { link, stream, properties, .. } = self;
-        let answer =
-            link.call(link.client.subscribe(ID, stream, at, 0, mem::take(properties))).await?;
-        self.owes_credit = true;
-        if answer.is_ok() { Ok(()) } else { Err(refusal(answer.code())) }
+    async fn fetch(&mut self, mut room: BoxFuture<'_, ()>) -> Result<Fetched> {
+        let mut has_room = false;
+        loop {
+            if has_room && let Some(piece) = self.next_piece()? {
+                return Ok(Fetched::Chunk(piece));
+            }
+            tokio::select! {
+                biased;
+                notice = self.inbox.notices.recv() => {
+                    let notice = notice.ok_or_else(|| self.link.cause())?;
+                    if let Some(fetched) = self.heed(notice).await? {
+                        return Ok(fetched);
+                    }
+                }
+                () = &mut room, if !has_room && self.place.is_some() => has_room = true,
+                Some((chunk, _space)) = self.inbox.chunks.recv(), if has_room => self.take(&chunk)?,
+            }
+        }
     }
 
-    async fn answer(&mut self, update: u32, at: OffsetSpecification) -> Result<()> {
-        // The client waits for an answer to this answer, and none comes. The probe goes behind it.
-        let answering = async {
-            self.link.client.consumer_update(update, at).await.ok();
-            pending().await
+    fn take(&mut self, chunk: &Bytes) -> Result<()> {
+        self.credit.took(chunk.len());
+        let from = if let Some(Start::Offset(offset)) = self.place { offset } else { 0 };
+        self.unpacker = Some(Unpacker::new(chunk, from)?);
+        self.give_credit()
+    }
+
+    fn next_piece(&mut self) -> Result<Option<Arc<dyn Chunk>>> {
+        let Some(unpacker) = &mut self.unpacker else { return Ok(None) };
+        let Some(piece) = unpacker.next_piece()? else {
+            self.unpacker = None;
+            return Ok(None);
         };
-        tokio::select! {
-            biased;
-            never = answering => never,
-            probed = self.probe() => probed,
-        }
+        self.place = Some(Start::Offset(piece.offsets().end));
+        Ok(Some(match &self.converter {
+            Some(converter) => Arc::new(piece.convert(&**converter)),
+            None => Arc::new(piece),
+        }))
     }
 
-    /// Checks that the stream is there, and that the client still reads its socket.
-    async fn probe(&self) -> Result<()> {
-        self.link.leader(&self.stream).await.map(drop)
+    fn give_credit(&mut self) -> Result<()> {
+        let due = self.place.and_then(|_| self.credit.due());
+        due.map_or(Ok(()), |chunks| self.link.give_credit(chunks))
     }
 
-    async fn give_credit(&mut self) -> Result<()> {
-        self.owes_credit = false;
-        self.link.call(self.link.client.credit(ID, 1)).await
-    }
-
-    async fn interpret(&mut self, frame: MessageResult) -> Result<Option<Fetched>> {
-        let lost = || BackendError::new(ErrorKind::Connection, "the stream connection was lost");
-        let frame = frame.ok_or_else(lost)?.map_err(|error| match error {
-            // The client cannot decode the frame with which the broker closes a connection.
-            ClientError::Protocol(_) => BackendError::new(
-                ErrorKind::Connection,
-                format!("the stream connection ended on a frame that cannot be read: {error}"),
-            ),
-            _ => classify(error),
-        })?;
-        Ok(match frame.kind() {
-            ResponseKind::Deliver(chunk) => {
-                self.owes_credit = true;
-                let (first, converter) =
-                    (chunk.chunk_first_offset, self.native.converter.as_deref());
-                let convert = || NativeChunk::new(first, chunk.messages, converter);
-                self.active.then(|| Fetched::Chunk(Arc::new(convert())))
+    async fn heed(&mut self, notice: Notice) -> Result<Option<Fetched>> {
+        match (notice, self.place) {
+            // The turn goes on. Chunks that are on their way come again, and are passed over.
+            (Notice::Turn { question, is_active: true }, Some(place)) => {
+                self.link.answer_turn(question, place).map(|()| None)
             }
-            ResponseKind::ConsumerUpdate(update) => {
-                (self.update, self.active) = (Some(update.get_correlation_id()), false);
-                Some(if update.is_active() == 0 { Fetched::Inactive } else { Fetched::Active })
+            (Notice::Turn { question, is_active }, _) => {
+                (self.question, self.place, self.unpacker) = (Some(question), None, None);
+                // The broker sent the last chunk of a turn before this notice.
+                while let Ok((chunk, _space)) = self.inbox.chunks.try_recv() {
+                    self.credit.took(chunk.len());
+                }
+                Ok(Some(if is_active { Fetched::Active } else { Fetched::Inactive }))
             }
-            ResponseKind::MetadataUpdate(_) => {
-                self.probe().await?;
+            // Whether it counts is up to the broker, and too little credit would end all reading.
+            (Notice::CreditRefused, _) => {
+                self.credit = Credit::new();
+                self.give_credit().map(|()| None)
+            }
+            (Notice::StreamChanged, _) => {
+                self.inbox.space.close();
+                self.link.probe(&self.stream).await?;
                 let text =
                     format!("the stream {:?} was deleted, or its leader changed", self.stream);
-                return Err(BackendError::new(ErrorKind::Channel, text));
+                Err(BackendError::new(ErrorKind::Channel, text))
             }
-            _ => None,
-        })
+        }
     }
 }
 
@@ -153,74 +141,47 @@ impl Feed for NativeFeed {
     }
 
     async fn start(&mut self, start: Start) -> Result<()> {
-        match self.update.take() {
-            Some(update) => self.answer(update, specification(start)).await?,
-            None => self.subscribe(specification(start)).await?,
+        let now = SystemTime::now();
+        match self.question.take() {
+            Some(question) => {
+                self.link.answer_turn(question, start)?;
+                self.link.probe(&self.stream).await?;
+            }
+            None => self.link.subscribe(&self.stream, start, &self.properties).await?,
         }
-        self.active = true;
-        if !self.owes_credit {
-            return Ok(());
-        }
-        // A chunk that the client cannot decode ends its reading task without a word. If the
-        // connection falls silent with the very first one, that is the cause.
-        self.give_credit().await?;
-        let heard = tokio::time::timeout(self.link.heartbeat, self.probe()).await;
-        heard.unwrap_or_else(|_| {
-            self.native.unreadable.lock().insert(self.stream.clone(), Instant::now());
-            Err(unreadable(&self.stream))
-        })
+        self.place = Some(if start == Start::Next { Start::Time(now) } else { start });
+        self.give_credit()
     }
 
-    async fn next(&mut self, mut room: BoxFuture<'_, ()>) -> Result<Fetched> {
-        loop {
-            tokio::select! {
-                biased;
-                () = &mut room, if self.owes_credit && self.active => {
-                    room = Box::pin(std::future::ready(()));
-                    self.give_credit().await?;
-                }
-                frame = self.frames.recv() => {
-                    self.next_probe = Instant::now() + self.link.heartbeat;
-                    if let Some(fetched) = self.interpret(frame.flatten()).await? {
-                        return Ok(fetched);
-                    }
-                }
-                () = sleep_until(self.next_probe) => {
-                    self.probe().await?;
-                    self.next_probe = Instant::now() + self.link.heartbeat;
-                }
-            }
-        }
+    async fn next(&mut self, room: BoxFuture<'_, ()>) -> Result<Fetched> {
+        let mut guard = CloseOnDrop(Some(self.inbox.space.clone()));
+        let fetched = self.fetch(room).await;
+        guard.0 = None;
+        fetched
+    }
+
+    async fn oldest(&mut self) -> Result<Option<u64>> {
+        self.link.oldest(&self.stream).await
     }
 
     async fn step_down(&mut self) -> Result<()> {
-        let Some(update) = self.update.take() else { return Ok(()) };
-        self.answer(update, OffsetSpecification::Next).await
+        let Some(question) = self.question.take() else { return Ok(()) };
+        self.link.answer_turn(question, Start::Next)
     }
 
     async fn close(&mut self) {
+        self.inbox.space.close();
         self.link.close().await;
     }
 }
 
-fn unreadable(stream: &str) -> BackendError {
-    let text = format!(
-        "the stream client cannot decode the next chunk of {stream:?}, as happens when it was \
-         written with sub-entry batching; turn that off in the producer, or read over AMQP 0-9-1 \
-         by leaving out `protocol`"
-    );
-    BackendError::new(ErrorKind::PreconditionFailed, text)
-}
+/// Once reading is given up, a full inbox must not hold up the answer to the last store.
+struct CloseOnDrop(Option<Arc<Semaphore>>);
 
-fn specification(start: Start) -> OffsetSpecification {
-    match start {
-        Start::First => OffsetSpecification::First,
-        Start::Last => OffsetSpecification::Last,
-        Start::Next => OffsetSpecification::Next,
-        Start::Offset(offset) => OffsetSpecification::Offset(offset),
-        Start::Time(time) => {
-            let millis = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
-            OffsetSpecification::Timestamp(millis.try_into().unwrap_or(i64::MAX))
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        if let Some(space) = &self.0 {
+            space.close();
         }
     }
 }

@@ -1,49 +1,49 @@
-//! RabbitMQ's stream protocol for leveret, through [`rabbitmq_stream_client`].
+//! RabbitMQ's stream protocol for leveret.
 //!
 //! Applications get it through the `stream` feature of the `leveret` crate.
 //!
-//! It uses the client's raw connection and none of its consumers, which do not notice a deleted
-//! stream, a lost replica or a silent peer. Each stream that is read has a connection to its leader.
+//! It speaks the consumer's half of the protocol itself. Each stream that is read has a connection
+//! to its leader, and a message is a view into the chunk that it came in.
 
-mod convert;
-mod dial;
+// A `feed` takes each `chunk` from its `connection`, gives `credit` for more, and finds each
+// `message` in it. All that comes from outside is read through a `cursor`.
+mod chunk;
+mod connection;
+mod credit;
+mod cursor;
 mod feed;
-mod link;
+mod message;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use leveret_core::amqp::Publication;
 use leveret_core::backend::{Endpoint, Result, async_trait};
 use leveret_core::stream::protocol::{Feed, Protocol, Request};
-/// A message as the stream holds it, in AMQP 1.0 format.
-pub use rabbitmq_stream_client::types::Message as NativeMessage;
+
+pub use crate::message::NativeMessage;
 
 type Customizer = dyn Fn(&str, &mut HashMap<String, String>) + Send + Sync;
 type Converter = dyn Fn(&NativeMessage, &mut Publication) + Send + Sync;
 
-/// The stream protocol. It uses the host, login and heartbeat of the broker's URL, and needs the
+/// The stream protocol. It uses the broker's host, TLS, login and heartbeat, and needs the
 /// broker's plugin `rabbitmq_stream`, in version 3.11 or later.
 ///
 /// ```
-/// let native = leveret_stream::Native::new().tls("ca.pem").filter(["emea", "apac"]);
+/// let native = leveret_stream::Native::new().port(5553).filter(["emea", "apac"]);
 /// ```
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Native {
     port: Option<u16>,
-    authority: Option<PathBuf>,
-    identity: Option<(PathBuf, PathBuf)>,
     load_balanced: bool,
     customizers: Vec<Arc<Customizer>>,
     converter: Option<Arc<Converter>>,
-    unreadable: Arc<feed::Unreadable>,
 }
 
 impl Native {
-    /// Plain TCP on port 5552.
+    /// The defaults: the usual port, no filter, and the usual conversion.
     pub fn new() -> Self {
         Self::default()
     }
@@ -51,27 +51,6 @@ impl Native {
     /// The port of the stream protocol. The default is 5552, or 5551 with TLS.
     pub fn port(mut self, port: u16) -> Self {
         self.port = Some(port);
-        self
-    }
-
-    /// Uses TLS, and verifies the broker's certificate and name against the authorities in this
-    /// PEM file. Verification cannot be turned off. To trust what the system does, name its
-    /// bundle, such as `/etc/ssl/certs/ca-certificates.crt`.
-    ///
-    /// With an `amqps://` URL it defaults to the broker's own CA file, and is required if there is
-    /// none. If the process has no default provider for rustls yet, aws-lc becomes that.
-    pub fn tls(mut self, authorities: impl Into<PathBuf>) -> Self {
-        self.authority = Some(authorities.into());
-        self
-    }
-
-    /// Presents a client certificate in [`tls`](Self::tls). Both files are PEM; the key is PKCS #8.
-    pub fn client_certificate(
-        mut self,
-        chain: impl Into<PathBuf>,
-        key: impl Into<PathBuf>,
-    ) -> Self {
-        self.identity = Some((chain.into(), key.into()));
         self
     }
 
@@ -117,9 +96,10 @@ impl Protocol for Native {
     }
 
     async fn partitions(&self, endpoint: &Endpoint, super_stream: &str) -> Result<Vec<String>> {
-        let link = self.dial(endpoint, None).await?;
-        let mut partitions = link.call(link.client.partitions(super_stream.into())).await?.streams;
+        let (link, _inbox) = self.dial(endpoint).await?;
+        let partitions = link.partitions(super_stream).await;
         link.close().await;
+        let mut partitions = partitions?;
         // Tools differ in the integer type of a binding's order, so each may have bound it once.
         partitions.dedup();
         Ok(partitions)
@@ -130,7 +110,6 @@ impl fmt::Debug for Native {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Native")
             .field("port", &self.port)
-            .field("tls", &self.authority)
             .field("load_balanced", &self.load_balanced)
             .finish_non_exhaustive()
     }

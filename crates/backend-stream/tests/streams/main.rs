@@ -1,11 +1,14 @@
 //! Streams under a container. What every way of reading must do is written once, and runs on
 //! RabbitMQ and on the in-memory broker alike.
 
+mod batches;
+mod continuity;
 mod faults;
 mod groups;
 mod kill;
 mod native;
 mod reading;
+mod secure;
 mod site;
 mod spring;
 

@@ -37,13 +37,8 @@ impl Tls {
         Ok(tls)
     }
 
-    /// The file of the authorities to trust, for a client that must read it itself.
-    pub fn ca_file(&self) -> Option<&Path> {
-        self.ca_file.as_deref()
-    }
-
-    /// The files of the certificate chain and the key, for a client that must read them itself.
-    pub fn identity(&self) -> Option<(&Path, &Path)> {
+    /// The files of the certificate chain and the key.
+    pub(super) fn identity(&self) -> Option<(&Path, &Path)> {
         self.identity.as_ref().map(|(chain, key)| (&**chain, &**key))
     }
 
@@ -85,7 +80,7 @@ mod pem {
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(|error| error.to_string())?
-            .with_root_certificates(tls.ca_file().map_or_else(system_roots, roots)?);
+            .with_root_certificates(tls.ca_file.as_deref().map_or_else(system_roots, roots)?);
         let Some((chain, key)) = tls.identity() else { return Ok(builder.with_no_client_auth()) };
         let secret = PrivateKeyDer::from_pem_file(key)
             .map_err(|error| unreadable(key, "unencrypted private key", &error))?;

@@ -55,6 +55,16 @@ impl Drop for Cutter {
     }
 }
 
+impl Endpoint {
+    /// Connects to the host and port, in TLS if that is set, for a protocol other than AMQP 0-9-1.
+    /// What is written may be kept until it is flushed. [`connect_error`] classifies its errors.
+    pub async fn open_socket(
+        &self,
+    ) -> Result<impl AsyncRead + AsyncWrite + Send + Unpin + use<>, BackendError> {
+        Socket::open(self).await.map(|socket| socket.stream).map_err(|error| connect_error(&error))
+    }
+}
+
 impl Socket {
     pub(super) async fn open(endpoint: &Endpoint) -> io::Result<Self> {
         let host = endpoint.host.trim_matches(['[', ']']);

@@ -1,0 +1,86 @@
+//! Sub-entry batches: messages that a producer packed into one entry, which the broker never opens.
+
+use std::io::Read;
+use std::iter;
+
+use bytes::Bytes;
+use flate2::bufread::MultiGzDecoder;
+use leveret_core::backend::{BackendError, ErrorKind, Result};
+
+use crate::NativeMessage;
+use crate::cursor::{Cursor, Malformed};
+use crate::message::Defect;
+
+pub(super) const MAX_UNPACKED: usize = 64 << 20;
+const PLAIN: u8 = 0;
+const GZIP: u8 = 1;
+
+pub(super) struct Batch<'a> {
+    /// How many offsets it takes, whatever it holds.
+    pub(super) count: u16,
+    compression: u8,
+    packed: &'a [u8],
+}
+
+impl<'a> Batch<'a> {
+    pub(super) fn read(entries: &mut Cursor<'a>) -> Result<Self, Malformed> {
+        let (compression, count) = (entries.u8()? >> 4 & 7, entries.u16()?);
+        let (_unpacked_length, packed) = (entries.u32()?, entries.bytes()?);
+        Ok(Self { count, compression, packed })
+    }
+
+    /// Refuses a compression that is not built in. Its messages may be sound, and all that follow
+    /// are likely the same, so to park them would only move the stream into a queue.
+    pub(super) fn check(&self, offset: u64) -> Result<()> {
+        let name = match self.compression {
+            PLAIN | GZIP => return Ok(()),
+            2 => "Snappy",
+            3 => "LZ4",
+            4 => "Zstandard",
+            _ => "an unknown method",
+        };
+        let text = format!(
+            "the sub-entry batch at offset {offset} is compressed with {name}; have the producer \
+             use gzip or no compression, and start at offset {} or later to pass it over",
+            offset + u64::from(self.count)
+        );
+        Err(BackendError::new(ErrorKind::PreconditionFailed, text))
+    }
+
+    /// Appends `count` messages, and says how many bytes that took. If the batch cannot be
+    /// read, all have a defect, and the first has the batch as its body.
+    pub(super) fn unpack(&self, chunk: &Bytes, messages: &mut Vec<NativeMessage>) -> usize {
+        if self.count == 0 {
+            return 0;
+        }
+        let (packed, before) = (chunk.slice_ref(self.packed), messages.len());
+        let unpacked = if self.compression == GZIP { gunzip(&packed) } else { Ok(packed.clone()) };
+        let split = unpacked.and_then(|bytes| {
+            self.split(&bytes, messages).map_err(|Malformed| Defect::Batch).map(|()| bytes.len())
+        });
+        split.unwrap_or_else(|defect| {
+            messages.truncate(before);
+            let bodies = iter::once(packed).chain(iter::repeat(Bytes::new()));
+            let bodies = bodies.take(self.count.into());
+            messages.extend(bodies.map(|body| NativeMessage::defective(body, defect)));
+            MAX_UNPACKED
+        })
+    }
+
+    fn split(&self, bytes: &Bytes, messages: &mut Vec<NativeMessage>) -> Result<(), Malformed> {
+        let mut rest = Cursor(bytes);
+        for _ in 0..self.count {
+            messages.push(NativeMessage::new(bytes.slice_ref(rest.bytes()?)));
+        }
+        if rest.0.is_empty() { Ok(()) } else { Err(Malformed) }
+    }
+}
+
+fn gunzip(packed: &[u8]) -> Result<Bytes, Defect> {
+    let mut bytes = Vec::new();
+    match MultiGzDecoder::new(packed).take(MAX_UNPACKED as u64 + 1).read_to_end(&mut bytes) {
+        Ok(..=MAX_UNPACKED) => Ok(bytes.into()),
+        Ok(_) => Err(Defect::LargeBatch),
+        Err(_) => Err(Defect::Batch),
+    }
+}

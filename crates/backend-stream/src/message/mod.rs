@@ -1,0 +1,195 @@
+//! A stream's AMQP 1.0 messages. One pass finds their sections, and the rest waits to be asked for.
+
+mod converted;
+mod delivery;
+mod item;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+use bytes::Bytes;
+use leveret_core::amqp::Value;
+
+pub(crate) use self::converted::Converted;
+use self::item::{DESCRIBED, Item};
+use crate::cursor::{Cursor, Malformed};
+
+/// A message as the stream holds it, in AMQP 1.0 format.
+#[derive(Clone)]
+pub struct NativeMessage {
+    encoded: Bytes,
+    /// Where the last section of each kind has its value in `encoded`, or 0 if there is none.
+    sections: [u32; SECTIONS.len()],
+    body: Body,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Section {
+    Header,
+    DeliveryAnnotations,
+    Annotations,
+    Properties,
+    ApplicationProperties,
+    Data,
+    Sequence,
+    Value,
+    Footer,
+}
+
+impl Section {
+    fn is_body(self) -> bool {
+        matches!(self, Self::Data | Self::Sequence | Self::Value)
+    }
+}
+
+/// In the order of their codes, each with the symbol that may stand for its code.
+const SECTIONS: [(Section, &str); 9] = [
+    (Section::Header, "amqp:header:list"),
+    (Section::DeliveryAnnotations, "amqp:delivery-annotations:map"),
+    (Section::Annotations, "amqp:message-annotations:map"),
+    (Section::Properties, "amqp:properties:list"),
+    (Section::ApplicationProperties, "amqp:application-properties:map"),
+    (Section::Data, "amqp:data:binary"),
+    (Section::Sequence, "amqp:amqp-sequence:list"),
+    (Section::Value, "amqp:amqp-value:*"),
+    (Section::Footer, "amqp:footer:map"),
+];
+const FIRST_CODE: u64 = 0x70;
+
+#[derive(Clone)]
+enum Body {
+    /// A range of the encoded message.
+    Within(u32, u32),
+    /// Several data sections.
+    Joined(Vec<u8>),
+    /// The encoded message stands in for the body, so that its parked copy lacks nothing.
+    Defective(Defect),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Defect {
+    Encoding,
+    NotBytes,
+    Batch,
+    LargeBatch,
+}
+
+impl Defect {
+    fn text(self) -> &'static str {
+        match self {
+            Self::Encoding => "the message is not valid AMQP 1.0; this body is all of it",
+            Self::NotBytes => {
+                "the body is an AMQP 1.0 value, not bytes or text; give `Native::converter`"
+            }
+            Self::Batch => "its sub-entry batch is malformed, and is the body of its first message",
+            Self::LargeBatch => {
+                "its sub-entry batch unpacks to over 64 MiB, and is the body of its first message"
+            }
+        }
+    }
+}
+
+impl NativeMessage {
+    pub(crate) fn new(encoded: Bytes) -> Self {
+        let mut sections = [0; SECTIONS.len()];
+        match scan(&encoded, &mut sections) {
+            Ok(body) => Self { encoded, sections, body },
+            Err(Malformed) => Self::defective(encoded, Defect::Encoding),
+        }
+    }
+
+    pub(crate) fn defective(encoded: Bytes, defect: Defect) -> Self {
+        Self { encoded, sections: [0; SECTIONS.len()], body: Body::Defective(defect) }
+    }
+
+    /// The whole message, for an AMQP 1.0 decoder of your own.
+    pub fn encoded(&self) -> &[u8] {
+        &self.encoded
+    }
+
+    /// The body, if it is made of data sections.
+    pub fn data(&self) -> Option<&[u8]> {
+        self.section(Section::Data).bytes().map(|_| self.content())
+    }
+
+    /// The body, if it is a value. A list or an array becomes an array, and a map a table. What
+    /// AMQP 0-9-1 has no type for, or nests over 16 deep, stays as bytes.
+    pub fn value(&self) -> Option<Value> {
+        Some(self.section(Section::Value)).filter(|value| !value.is_null()).map(Item::value)
+    }
+
+    /// A message annotation, converted like a [`value`](Self::value).
+    pub fn annotation(&self, name: &str) -> Option<Value> {
+        self.section(Section::Annotations).get(name).map(Item::value)
+    }
+
+    /// Null if there is none.
+    fn section(&self, section: Section) -> Item<'_> {
+        let start = self.sections[section as usize] as usize;
+        if start == 0 {
+            return Item::NULL;
+        }
+        let mut bytes = Cursor(&self.encoded[start..]);
+        let item = if section.is_body() { Item::read(&mut bytes) } else { Item::open(bytes) };
+        item.unwrap_or(Item::NULL)
+    }
+
+    fn content(&self) -> &[u8] {
+        match &self.body {
+            Body::Within(start, end) => &self.encoded[*start as usize..*end as usize],
+            Body::Joined(bytes) => bytes,
+            Body::Defective(_) => &self.encoded,
+        }
+    }
+}
+
+/// Notes where each section is, checks its outline, and finds the body.
+fn scan(encoded: &[u8], sections: &mut [u32; SECTIONS.len()]) -> Result<Body, Malformed> {
+    let (mut rest, mut body) = (Cursor(encoded), None);
+    let place = |rest: Cursor<'_>| (encoded.len() - rest.0.len()) as u32;
+    while !rest.0.is_empty() {
+        let section = descriptor(&mut rest)?;
+        sections[section as usize] = place(rest);
+        if !section.is_body() {
+            rest = Item::open(rest)?.skip_elements()?;
+            continue;
+        }
+        let item = Item::read(&mut rest)?;
+        let end = place(rest);
+        body = Some(match (body, item.bytes()) {
+            (None, Some(bytes)) => Body::Within(end - bytes.len() as u32, end),
+            (None, None) if item.is_null() => Body::Within(0, 0),
+            (Some(Body::Within(start, end)), Some(more)) => {
+                Body::Joined([&encoded[start as usize..end as usize], more].concat())
+            }
+            (Some(Body::Joined(mut bytes)), Some(more)) => {
+                bytes.extend_from_slice(more);
+                Body::Joined(bytes)
+            }
+            _ if section == Section::Data => return Err(Malformed),
+            _ => Body::Defective(Defect::NotBytes),
+        });
+    }
+    Ok(body.unwrap_or(Body::Within(0, 0)))
+}
+
+fn descriptor(from: &mut Cursor<'_>) -> Result<Section, Malformed> {
+    if from.u8()? != DESCRIBED {
+        return Err(Malformed);
+    }
+    let descriptor = Item::read(from)?;
+    let found = match descriptor.unsigned() {
+        Some(code) => {
+            code.checked_sub(FIRST_CODE).and_then(|n| SECTIONS.get(usize::try_from(n).ok()?))
+        }
+        None => SECTIONS.iter().find(|(_, symbol)| descriptor.str() == Some(symbol)),
+    };
+    found.map(|(section, _)| *section).ok_or(Malformed)
+}
+
+impl fmt::Debug for NativeMessage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NativeMessage").field("bytes", &self.encoded.len()).finish_non_exhaustive()
+    }
+}
