@@ -78,9 +78,10 @@ impl Link {
         let task = AbortOnDropHandle::new(tokio::spawn(async move {
             let (from, to) = tokio::io::split(socket);
             let Err(cause) = tokio::select! {
+                // A flood of chunks must not hold back credit or heartbeats.
                 biased;
-                ended = sorter.read(from, patience) => ended,
                 ended = write(to, frames, heartbeat / 2) => ended,
+                ended = sorter.read(from, patience) => ended,
             };
             *sorter.calls.lock() = Err(cause);
         }));
