@@ -9,10 +9,9 @@ use std::task::{Context, Poll, Waker};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::OFFSET;
+use super::entry::{Entry, Recycler};
 use super::protocol::Chunk;
 use super::tracker::Tracker;
-use crate::amqp::{Properties, Table, Value};
 use crate::backend::{BackendError, Delivery, End, Subscription};
 
 pub(super) struct Line {
@@ -74,7 +73,8 @@ impl Line {
             (!state.retired).then(|| {
                 state.taps.push((consumer_tag.into(), prefetch));
                 state.tracker.open_window();
-                Tap { line: self.clone(), consumer_tag: consumer_tag.into() }
+                let recycler = Recycler::default();
+                Tap { line: self.clone(), consumer_tag: consumer_tag.into(), recycler }
             })
         })
     }
@@ -108,6 +108,7 @@ impl Line {
 pub(super) struct Tap {
     line: Arc<Line>,
     consumer_tag: Arc<str>,
+    recycler: Recycler,
 }
 
 impl Subscription for Tap {
@@ -116,7 +117,7 @@ impl Subscription for Tap {
         cx: &mut Context<'_>,
         out: &mut Vec<Arc<dyn Delivery>>,
     ) -> Poll<Result<(), End>> {
-        let Self { line, consumer_tag } = self;
+        let Self { line, consumer_tag, recycler } = self;
         let mut state = line.state.lock();
         if state.rest(consumer_tag) {
             state.wakers.drain(..).for_each(Waker::wake);
@@ -134,6 +135,9 @@ impl Subscription for Tap {
             if !state.wakers.iter().any(|waker| waker.will_wake(cx.waker())) {
                 state.wakers.push(cx.waker().clone());
             }
+            if state.tracker.is_empty() {
+                recycler.clear();
+            }
             return Poll::Pending;
         };
         let span = span.clone();
@@ -146,7 +150,8 @@ impl Subscription for Tap {
         let (first, redelivered) = (span.chunk.offsets().start, span.redelivered);
         out.extend((first_tag..).zip(span.offsets).map(|(tag, offset)| {
             let (chunk, index) = (span.chunk.clone(), (offset - first) as usize);
-            Arc::new(Entry { chunk, index, tag, redelivered }) as Arc<dyn Delivery>
+            recycler.share(Entry { chunk, index, tag, redelivered }, prefetch as usize)
+                as Arc<dyn Delivery>
         }));
         Poll::Ready(Ok(()))
     }
@@ -158,67 +163,5 @@ impl Drop for Tap {
             state.rest(&self.consumer_tag);
             state.cancel(&self.consumer_tag);
         });
-    }
-}
-
-/// One delivery of one message of a chunk.
-struct Entry {
-    chunk: Arc<dyn Chunk>,
-    index: usize,
-    tag: u64,
-    redelivered: bool,
-}
-
-impl Entry {
-    fn message(&self) -> &dyn Delivery {
-        self.chunk.message(self.index)
-    }
-
-    fn offset(&self) -> Value {
-        (self.chunk.offsets().start + self.index as u64).cast_signed().into()
-    }
-}
-
-impl Delivery for Entry {
-    fn tag(&self) -> u64 {
-        self.tag
-    }
-
-    fn redelivered(&self) -> bool {
-        self.redelivered
-    }
-
-    fn exchange(&self) -> &str {
-        self.message().exchange()
-    }
-
-    fn routing_key(&self) -> &str {
-        self.message().routing_key()
-    }
-
-    fn body(&self) -> &[u8] {
-        self.message().body()
-    }
-
-    fn properties(&self) -> Properties {
-        self.message().properties()
-    }
-
-    fn header(&self, name: &str) -> Option<Value> {
-        if name == OFFSET { Some(self.offset()) } else { self.message().header(name) }
-    }
-
-    fn headers(&self) -> Table {
-        let mut headers = self.message().headers();
-        headers.insert(OFFSET.into(), self.offset());
-        headers
-    }
-
-    fn defect(&self) -> Option<&str> {
-        self.message().defect()
-    }
-
-    fn note_retry(&self) {
-        self.message().note_retry();
     }
 }

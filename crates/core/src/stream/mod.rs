@@ -25,6 +25,7 @@ mod bookmark;
 mod builder;
 mod channel;
 mod continuity;
+mod entry;
 mod line;
 mod offsets;
 mod over_amqp;
