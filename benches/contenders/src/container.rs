@@ -17,16 +17,17 @@ use leveret_core::Broker;
 use leveret_workload::body::{self, Order};
 use leveret_workload::{Feature, Job, Workload};
 
-/// Consumes from RabbitMQ. It passes the facade by, which in this workspace links every client.
-pub async fn through(backend: impl Backend, job: &Job) -> Result<()> {
+/// The job's RabbitMQ. It passes the facade by, which in this workspace links every client.
+pub fn broker(backend: impl Backend, job: &Job) -> Result<Broker> {
     let mut endpoint: Endpoint = job.url.parse()?;
     if job.ca_file.is_some() {
         endpoint.tls = Some(Tls::load(job.ca_file.clone(), None)?);
     }
-    consume(job, &Broker::new(Arc::new(backend), vec![endpoint])?).await
+    Ok(Broker::new(Arc::new(backend), vec![endpoint])?)
 }
 
-pub(crate) async fn consume(job: &Job, broker: &Broker) -> Result<()> {
+/// Consumes the job's queues.
+pub async fn consume(job: &Job, broker: &Broker) -> Result<()> {
     let workload = Workload::start(job);
     let queues_each = if job.feature == Feature::Containers { 1 } else { job.queues.len() };
     let containers = try_join_all(job.queues.chunks(queues_each).map(|queues| {

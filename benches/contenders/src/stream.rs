@@ -5,7 +5,7 @@ use std::process;
 use anyhow::{Context, Result, bail};
 use futures_util::StreamExt;
 use leveret::stream::{Native, Start};
-use leveret::{Broker, Message};
+use leveret_core::{Broker, Message};
 use leveret_workload::{Job, Workload};
 use rabbitmq_stream_client::Environment;
 use rabbitmq_stream_client::types::OffsetSpecification;
@@ -27,9 +27,9 @@ fn fresh_name() -> String {
 }
 
 /// Reads with leveret.
-pub async fn container(job: &Job) -> Result<()> {
+pub async fn container(job: &Job, broker: &Broker) -> Result<()> {
     let workload = Workload::start(job);
-    let streams = Broker::new(&job.url)?.streams().protocol(Native::new().port(port(job)?));
+    let streams = broker.streams().protocol(Native::new().port(port(job)?));
     let container = (streams.name(fresh_name()).start_at(Start::First).read(&job.queue))
         .start(move |message: Message| async move { workload.handle(message.body()).await })
         .await?;

@@ -183,8 +183,5 @@ impl Drop for CloseOnDrop {
         if let Some(space) = &self.0 {
             space.close();
         }
-        other => {
-            unreachable!("{other:?} is newer than this crate, which shares the core's version")
-        }
     }
 }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::Args;
 use leveret::amqp::Queue;
-use leveret::backend::ErrorKind;
+use leveret::backend::{Endpoint, ErrorKind};
 use leveret::{Broker, Error, Settings};
 use serde_json::json;
 
@@ -39,6 +39,16 @@ impl Check {
             !config.listeners.is_empty(),
             "there is no listener to check; give --config a file with a [listeners.NAME] section"
         );
+        if !self.offline {
+            let first: Endpoint = config.connection.urls[0].parse()?;
+            let from = if source.has_url() { "--url or AMQP_URL" } else { "the settings" };
+            writeln!(
+                io::stderr(),
+                "Checking {}:{}, with the URL from {from}.",
+                first.host,
+                first.port
+            )?;
+        }
         let mut problems = 0;
         for (listener, settings) in &config.listeners {
             for (queue, need) in queues(settings) {

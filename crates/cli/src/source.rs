@@ -21,11 +21,16 @@ pub(crate) struct Source {
 }
 
 impl Source {
+    /// Whether a URL overrides those of the settings.
+    pub(crate) fn has_url(&self) -> bool {
+        self.url.as_ref().is_some_and(|url| !url.is_empty())
+    }
+
     /// Reads and checks the settings, without connecting.
     pub(crate) fn load(&self) -> Result<(Config, Broker)> {
         let mut config = self.config.as_ref().map_or_else(Config::from_env, Config::load)?;
         let connection = &mut config.connection;
-        match self.url.as_ref().filter(|url| !url.is_empty()) {
+        match self.url.as_ref().filter(|_| self.has_url()) {
             Some(url) => connection.urls = vec![url.clone()],
             None if connection.urls.is_empty() => connection.urls.push("amqp://localhost".into()),
             None => {}

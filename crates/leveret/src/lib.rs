@@ -40,6 +40,9 @@ pub mod stream;
 
 pub use broker::{Broker, BrokerBuilder, Client};
 pub use leveret_core::*;
+// By name, so that without the feature the compiler says which it is.
+#[cfg(feature = "config")]
+pub use leveret_core::{Config, ConnectionSettings};
 #[cfg(feature = "testkit")]
 pub use leveret_testkit as testkit;
 pub use signal::shutdown_signal;

@@ -64,7 +64,7 @@ impl NodeBuilder {
         self
     }
 
-    /// Also listens for AMQP in TLS, at [`Node::tls_address`].
+    /// Also listens in TLS, at [`Node::tls_address`].
     #[cfg(feature = "tls")]
     pub fn tls(self, files: &crate::Certificates) -> Self {
         let options = [("cacertfile", "ca"), ("certfile", "server"), ("keyfile", "server.key")];
@@ -117,6 +117,7 @@ pub struct Node {
     management: Port,
     stream: Port,
     tls: Port,
+    stream_tls: Port,
     sandbox: Arc<Sandbox>,
 }
 
@@ -149,6 +150,11 @@ impl Node {
     /// Where it listens for AMQP in TLS, if it was given certificates.
     pub fn tls_address(&self) -> SocketAddr {
         self.tls.address
+    }
+
+    /// The same for the stream protocol.
+    pub fn stream_tls_address(&self) -> SocketAddr {
+        self.stream_tls.address
     }
 
     /// Its Erlang node name.
@@ -230,6 +236,7 @@ impl Node {
             management: Port::reserve()?,
             stream: Port::reserve()?,
             tls: Port::reserve()?,
+            stream_tls: Port::reserve()?,
             sandbox: sandbox.clone(),
         };
         let plugins: Vec<_> = options.plugins.iter().map(|plugin| plugin.name()).collect();
@@ -250,6 +257,10 @@ impl Node {
         if options.plugins.contains(&Plugin::Stream) {
             lines.push(format!("stream.listeners.tcp.1 = {}", self.stream.address));
             lines.push("stream.advertised_host = 127.0.0.1".into());
+            if options.has_tls {
+                lines.push(format!("stream.listeners.ssl.1 = {}", self.stream_tls.address));
+                lines.push("stream.advertised_tls_host = 127.0.0.1".into());
+            }
         }
         lines.extend(options.has_tls.then(|| format!("listeners.ssl.1 = {}", self.tls.address)));
         lines.extend_from_slice(&options.config);

@@ -8,7 +8,10 @@ fn main() -> anyhow::Result<()> {
         match name.as_str() {
             "amqprs-batch" => by_hand::consume::<Amqprs>(&job, 64).await,
             "amqprs-each" => by_hand::consume::<Amqprs>(&job, 1).await,
-            _ => container::through(leveret_amqprs::Amqprs::new(), &job).await,
+            _ => {
+                container::consume(&job, &container::broker(leveret_amqprs::Amqprs::new(), &job)?)
+                    .await
+            }
         }
     })
 }

@@ -8,7 +8,10 @@ fn main() -> anyhow::Result<()> {
         match name.as_str() {
             "lapin-batch" => by_hand::consume::<Lapin>(&job, 64).await,
             "lapin-each" => by_hand::consume::<Lapin>(&job, 1).await,
-            _ => container::through(leveret_lapin::Lapin::new(), &job).await,
+            _ => {
+                container::consume(&job, &container::broker(leveret_lapin::Lapin::new(), &job)?)
+                    .await
+            }
         }
     })
 }

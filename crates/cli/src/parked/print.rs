@@ -95,10 +95,13 @@ pub(super) fn message(out: &mut impl Write, parked: &ParkedMessage) -> io::Resul
     writeln!(out)
 }
 
-/// Whether a header says what the fields above it already do, or counts our own reads.
+/// Whether a header says what the fields above it already do, counts our own reads, or is one of
+/// the broker's summaries of `x-death`.
 fn is_note(name: &str) -> bool {
     use headers::{ATTEMPTS, EXCHANGE, PARKED_AT, QUEUE, REASON, ROUTING_KEY};
     [REASON, ATTEMPTS, PARKED_AT, QUEUE, EXCHANGE, ROUTING_KEY, "x-delivery-count"].contains(&name)
+        || name.starts_with("x-first-death-")
+        || name.starts_with("x-last-death-")
 }
 
 pub(super) fn message_as_json(parked: &ParkedMessage) -> Json {

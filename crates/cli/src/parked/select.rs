@@ -33,7 +33,7 @@ pub(crate) struct Selection {
 /// All that are given must match.
 #[derive(Args, Default, PartialEq)]
 struct Filter {
-    /// Only those whose reason contains this
+    /// Only those whose reason contains this, in any case
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
     /// Only those whose body contains this
@@ -71,7 +71,9 @@ impl Filter {
         let has = |(name, text): &(String, String)| {
             message.header(name).is_some_and(|value| json::bare(&json::value(&value)) == *text)
         };
-        self.reason.as_ref().is_none_or(|text| parked.reason().contains(text))
+        self.reason
+            .as_ref()
+            .is_none_or(|text| parked.reason().to_lowercase().contains(&text.to_lowercase()))
             && self
                 .body
                 .as_ref()

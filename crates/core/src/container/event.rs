@@ -161,7 +161,7 @@ impl Event {
             }
             Self::Parked { queue, reason } => error!(container, ?queue, ?reason, "message parked"),
             Self::Subscribed { queue, consumer_tag } => {
-                debug!(container, ?queue, ?consumer_tag, "subscribed")
+                info!(container, ?queue, ?consumer_tag, "subscribed")
             }
             Self::QueueMissing { queue } => debug!(container, ?queue, "the queue is missing"),
             Self::QueueSuspended { queue } => {
@@ -169,7 +169,10 @@ impl Event {
             }
             Self::Idle { time } => debug!(container, ?time, "idle"),
             Self::Delayed { queue, delay } => debug!(container, ?queue, ?delay, "retry delayed"),
-            Self::BreakerOpened => error!(container, "every message fails; slowing to probes"),
+            Self::BreakerOpened => error!(
+                container,
+                "every message fails; slowing to probes (for a bad message, return `Failure::permanent`)"
+            ),
             Self::BreakerClosed => info!(container, "messages succeed again"),
         }
     }

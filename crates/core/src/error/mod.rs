@@ -2,6 +2,7 @@
 
 mod backend;
 
+use std::fmt;
 use std::time::Duration;
 
 pub use backend::{BackendError, ErrorKind};
@@ -13,7 +14,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// Since the text is whole, [`source`](std::error::Error::source) gives nothing, and no report
 /// says the cause twice. To act on it, use [`kind`](Self::kind) or a variant's `cause`.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A setting was refused before anything was sent.
@@ -98,6 +99,13 @@ pub enum Error {
 pub(crate) fn panic_text(payload: &(dyn std::any::Any + Send)) -> &str {
     let text = payload.downcast_ref::<String>().map(String::as_str);
     text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}
+
+/// The same text, since this is what `main` and `unwrap` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 impl Error {

@@ -85,7 +85,7 @@ impl<T: DeserializeOwned> Extract for Json<T> {
         // .NET producers often write a byte-order mark, which JSON readers may ignore.
         let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
         serde_json::from_slice(body).map(Self).map_err(|error| {
-            let mut text = format!("the body is not JSON for {}: {error}", type_name::<T>());
+            let mut text = format!("the body cannot be decoded from JSON as {}: {error}", type_name::<T>());
             if let Some(encoding) = call.message().properties().content_encoding {
                 text += &format!(" (its content encoding is {encoding:?}; `Decompress` unpacks gzip, deflate and zip)");
             }

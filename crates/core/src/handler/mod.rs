@@ -37,7 +37,10 @@ pub use transaction::{Transaction, TransactionManager};
     message = "`{Self}` is not a handler",
     note = "a handler is an async function, or a closure that returns an `async move` block",
     note = "its arguments are owned and typed: `Message`, `Json<T>`, `State<T>`, `Ack`",
-    note = "it returns `()`, an `Outcome` or a `Result`, and holds nothing across an `.await` that is not `Send`",
+    note = "`Json<T>` needs `T: serde::Deserialize`, with no borrowed fields",
+    note = "it returns `()`, `Outcome`, `Reply` or `Json<T>`, or a `Result` of one of those",
+    note = "its error is `Send + Sync`, which a plain `Box<dyn Error>` is not",
+    note = "it holds nothing across an `.await` that is not `Send`",
     note = "wrap a function that is not async in `leveret::blocking`"
 )]
 pub trait Handler<Args>: Send + Sync + 'static {
@@ -89,6 +92,7 @@ macro_rules! handler {
             }
         }
 
+        #[diagnostic::do_not_recommend]
         impl<F, R, $($Arg),*> Handler<Blocking<($($Arg,)*)>> for Blocking<F>
         where
             F: Fn($($Arg),*) -> R + Send + Sync + 'static,

@@ -194,3 +194,24 @@ impl fmt::Debug for Message {
             .finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// It is in the name of a queue on the broker, which processes of any release share.
+    #[test]
+    fn the_fingerprint_never_changes_and_goes_by_what_the_producer_set() {
+        let order = || Publication::to_queue("orders").header("tenant", 7).body("{}");
+        let of = |content: Publication| Message::from(content).fingerprint();
+        assert_eq!(of(order()), 0x1);
+        assert_eq!(of(order().header("x-delivery-count", 3).header("tenant", 7_i64)), of(order()));
+        assert_ne!(of(order().header("tenant", 8)), of(order()));
+    }
+
+    #[test]
+    fn a_delivery_count_from_the_producer_is_not_believed() {
+        let content = Publication::to_queue("orders").header("x-delivery-count", 19);
+        assert_eq!(Message::from(content).returns(), 0);
+    }
+}

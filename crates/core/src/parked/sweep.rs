@@ -87,9 +87,9 @@ impl Query<'_> {
             }
             if total > 0 && !is_harmless && may_drop(&broker, &parking).await? {
                 let problem = format!(
-                    "{parking:?} was not declared by leveret and may have a delivery limit, which \
-                     each read counts toward; to read it all the same, set \
-                     `risk_delivery_limit`"
+                    "{parking:?} may have a delivery limit, which each read counts toward: it was \
+                     not declared by leveret, or this user lacks the right to configure it and so \
+                     cannot tell; to read it all the same, set `risk_delivery_limit`"
                 );
                 return Err(Error::setting("parking_queue", problem));
             }
@@ -107,14 +107,14 @@ impl Query<'_> {
     }
 }
 
-/// Whether the queue is known to be neither one of ours nor a plain classic one.
+/// False if the queue is known to be one of ours, or a plain classic one.
 async fn may_drop(broker: &crate::Broker, parking: &str) -> Result<bool> {
     let classic = Queue::durable(parking).argument("x-queue-type", "classic");
     for harmless in [copies::parking_queue(parking), classic] {
         match broker.declare(harmless).await {
             Err(Error::Mismatch { .. }) => {}
-            Err(error) if error.kind() != Some(ErrorKind::AccessRefused) => return Err(error),
-            _ => return Ok(false),
+            Err(error) if error.kind() == Some(ErrorKind::AccessRefused) => break,
+            declared => return declared.map(|_| false),
         }
     }
     Ok(true)

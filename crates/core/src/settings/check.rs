@@ -39,6 +39,11 @@ impl Settings {
                 "prefetch",
                 "0 would mean no limit; give 1 or more",
             ),
+            (
+                self.declare.as_ref().is_none_or(super::declare::Declare::has_known_type),
+                "declare.type",
+                "give classic, quorum or stream, or a plugin's type as the argument `x-queue-type`",
+            ),
             (self.byte_budget > 0, "byte_budget", ABOVE_ZERO),
             (self.batch.is_none_or(|batch| batch.size > 0), "batch.size", ABOVE_ZERO),
             (self.ack_batch.is_none_or(|batch| batch.size > 0), "ack_batch.size", ABOVE_ZERO),

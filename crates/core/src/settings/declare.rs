@@ -19,6 +19,12 @@ pub(super) struct Route {
 }
 
 impl Declare {
+    pub(super) fn has_known_type(&self) -> bool {
+        let is_known =
+            |kind: &String| ["classic", "quorum", "stream"].contains(&&*kind.to_lowercase());
+        self.kind.as_ref().is_none_or(is_known)
+    }
+
     fn queue(&self, name: &str) -> Queue {
         let queue = Queue { arguments: self.arguments.clone(), ..Queue::durable(name) };
         match &self.kind {

@@ -48,7 +48,6 @@ const OFFSET: &str = "x-stream-offset";
 
 /// Where to begin in a stream when no offset is stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Start {
     /// At the oldest message that the stream still holds.
     First,

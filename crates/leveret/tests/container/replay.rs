@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use leveret::amqp::{Binding, Publication, Queue, Value};
 use leveret::parked::{ParkedMessage, Query};
-use leveret::testkit::CallKind;
+use leveret::testkit::{CallKind, Permission};
 use leveret::{Error, Failure, Message, Retry};
 use tokio::sync::{Notify, mpsc};
 
@@ -23,6 +23,7 @@ in_memory!(
     only_the_queues_own_messages_leave_a_shared_parking_queue,
     reasons_that_differ_in_numbers_are_one_group,
     a_missing_queue_is_named,
+    a_user_who_cannot_tell_the_delivery_limit_does_not_read,
 );
 
 /// A new queue, whose parking queue holds the messages from 0 to below `count`.
@@ -145,6 +146,13 @@ async fn a_queue_that_may_drop_messages_is_read_only_by_force(lab: &Lab) {
     let error = parked().reasons().await.unwrap_err();
     assert!(error.to_string().contains("delivery limit"), "{error}");
     assert_eq!(seen(parked().risk_delivery_limit(true)).await, [0]);
+}
+
+async fn a_user_who_cannot_tell_the_delivery_limit_does_not_read(lab: &Lab) {
+    let (queue, parking) = with_parked(lab, 1).await;
+    lab.memory().deny(Permission::Declare, &parking);
+    let error = lab.broker.parked(&queue).reasons().await.unwrap_err();
+    assert!(error.to_string().contains("cannot tell"), "{error}");
 }
 
 async fn a_message_that_fails_again_is_replayed_once(lab: &Lab) {

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::net::TcpListener;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
@@ -13,11 +12,10 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use leveret::amqp::Queue;
 use leveret::backend::ErrorKind;
 use leveret::{Broker, BrokerBuilder, Client, Config, Container, Credentials};
-use leveret_rig::{Node, Plugin};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use leveret_rig::{Certificates, Node, Plugin};
+use rcgen::KeyPair;
 use ring::rand::SystemRandom;
 use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
-use tempfile::TempDir;
 
 use crate::harness::*;
 
@@ -26,42 +24,9 @@ in_memory!(
     a_callback_that_fails_or_panics_is_named_and_asked_again,
 );
 
-/// Two authorities, `ca` and `other`, and the certificates `server` and `app` of the first.
-struct Certificates(TempDir);
-
-impl Certificates {
-    fn new() -> Self {
-        let files = Self(TempDir::new().unwrap());
-        let named = |name: &str, hosts: &[String]| {
-            let mut params = CertificateParams::new(hosts).unwrap();
-            params.distinguished_name.push(DnType::CommonName, name);
-            params
-        };
-        let [ca, _] = ["ca", "other"].map(|name| {
-            let mut params = named(name, &[]);
-            params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-            let issuer =
-                CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-            fs::write(files.path(name), issuer.pem()).unwrap();
-            issuer
-        });
-        for name in ["server", "app"] {
-            let key = KeyPair::generate().unwrap();
-            let certificate = named(name, &["127.0.0.1".into()]).signed_by(&key, &ca).unwrap();
-            fs::write(files.path(name), certificate.pem()).unwrap();
-            fs::write(files.path(&format!("{name}.key")), key.serialize_pem()).unwrap();
-        }
-        files
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-}
-
 #[test]
 fn a_bad_tls_setting_fails_the_build_and_names_the_file() {
-    let files = Certificates::new();
+    let files = Certificates::new().unwrap();
     let (path, secure) = (|name| files.path(name), || Broker::builder("amqps://localhost"));
     let identity =
         |chain, key| secure().ca_file(path("ca")).client_certificate(path(chain), path(key));
@@ -105,17 +70,12 @@ async fn the_connect_timeout_ends_the_wait_for_a_silent_host() {
 #[ignore = "needs RabbitMQ; run cargo xtask ci"]
 async fn tls_and_logins_work_alike_on_both_clients() {
     let (files, signer) = (
-        Certificates::new(),
+        Certificates::new().unwrap(),
         Arc::new(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()),
     );
     fs::write(files.path("signer"), signer.public_key_pem()).unwrap();
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let config = format!(
-        "listeners.ssl.1 = 127.0.0.1:{port}
-         ssl_options.cacertfile = {folder}/ca
-         ssl_options.certfile = {folder}/server
-         ssl_options.keyfile = {folder}/server.key
-         ssl_options.verify = verify_peer
+        "ssl_options.verify = verify_peer
          ssl_options.fail_if_no_peer_cert = true
          ssl_cert_login_from = common_name
          auth_mechanisms.1 = PLAIN
@@ -124,14 +84,15 @@ async fn tls_and_logins_work_alike_on_both_clients() {
          auth_backends.2 = rabbit_auth_backend_oauth2
          auth_oauth2.resource_server_id = rabbitmq
          auth_oauth2.default_key = test
-         auth_oauth2.signing_keys.test = {folder}/signer
+         auth_oauth2.signing_keys.test = {signer}
          default_vhost = a/b
          default_user = app
          default_pass = app",
-        folder = files.0.path().display()
+        signer = files.path("signer").display()
     );
-    let node = Node::builder().plugin(Plugin::CertificateLogin).plugin(Plugin::OAuth2);
+    let node = Node::builder().tls(&files).plugin(Plugin::CertificateLogin).plugin(Plugin::OAuth2);
     let node = config.lines().fold(node, |node, line| node.config(line.trim())).start().unwrap();
+    let port = node.tls_address().port();
     node.ctl(&["change_password", "app", "#$@/%"]).unwrap();
     let on = async |client| {
         let at = |url: String| {

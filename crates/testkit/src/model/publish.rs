@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leveret_core::amqp::{Publication, Value};
-use leveret_core::backend::{BackendError, ErrorKind, Result};
+use leveret_core::backend::{BackendError, Result};
 
 use super::arguments::{MAX_TTL, Overflow, type_name};
 use super::refusal::{PRECONDITION_FAILED, Resource};
@@ -12,22 +12,21 @@ use super::{Failure, Model, QueueId, message::Message, queue::Place};
 use crate::{Cause, ChannelId, ConnectionId, Fate, MessageId, Permission, Version};
 
 /// What a publisher is told of its messages.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(super) struct Confirm {
-    returned: bool,
+    returned: Option<BackendError>,
     pub(super) nacked: bool,
 }
 
 impl Confirm {
     fn of(message: &Publication, queues: &[QueueId]) -> Self {
-        Self { returned: message.mandatory && queues.is_empty(), nacked: false }
+        let unroutable = || BackendError::unroutable(&message.exchange, &message.routing_key);
+        Self { returned: (message.mandatory && queues.is_empty()).then(unroutable), nacked: false }
     }
 
     fn into_result(self) -> Result<()> {
         match self {
-            Self { returned: true, .. } => {
-                Err(BackendError::new(ErrorKind::Unroutable, "312 NO_ROUTE"))
-            }
+            Self { returned: Some(error), .. } => Err(error),
             Self { nacked: true, .. } => Err(Failure::Nack.error()),
             _ => Ok(()),
         }
@@ -46,7 +45,7 @@ impl Model {
                 transaction.published.push(content);
             } else {
                 let one = self.publish(&content);
-                all.returned |= one.returned;
+                all.returned = all.returned.or(one.returned);
                 all.nacked |= one.nacked;
             }
         }

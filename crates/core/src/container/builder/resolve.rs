@@ -27,7 +27,9 @@ impl ContainerBuilder {
         }
         let has_state = |id| parts.states.iter().any(|state| (**state).type_id() == id);
         if let Some((_, name)) = needs.states.iter().find(|(id, _)| !has_state(*id)) {
-            let problem = format!("the handler takes `State<{name}>`; give it one of that type");
+            let problem = format!(
+                "the handler takes `State<{name}>`; call `.state(value)` with exactly that type"
+            );
             return Err(Error::setting("state", problem));
         }
         let managed = parts.transactions.as_ref().map(|(id, _)| *id);

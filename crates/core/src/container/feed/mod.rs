@@ -1,5 +1,6 @@
 //! The life of one consumer: get a channel, keep it subscribed, wind it down, or recover.
 
+mod leave;
 mod resize;
 mod subscribe;
 mod tuner;
@@ -22,8 +23,8 @@ use crate::consumer::cancelled_by_broker;
 use crate::policy::recovery::{Faults, Scene, Verdict};
 use crate::{BlockingQueueConsumer, Error, Result};
 
-/// How long a retiring consumer may work through its buffer, since handing back is not free.
-const RETIRE_GRACE: Duration = Duration::from_secs(1);
+/// After this many subscriptions in a row with no attempt ended, the next waits for a slot.
+const IN_VAIN: u32 = 3;
 
 pub(super) struct Feeder {
     engine: Arc<Engine>,
@@ -83,8 +84,7 @@ impl Feeder {
                 end.run_until_cancelled(self.recover(None, fault)).await;
             }
         }
-        self.crew.halt();
-        self.crew.finished().await;
+        self.crew.finish_work().await;
         self.report_health(None, None, None);
         self.engine.emit(Event::ConsumerStopped { consumer: self.crew.id });
         result
@@ -148,12 +148,12 @@ impl Feeder {
         let handled = self.crew.handled();
         self.in_vain = (handled, if self.in_vain.0 == handled { self.in_vain.1 + 1 } else { 0 });
         let mut plan = self.plan.clone();
-        tokio::select! {
-            biased;
-            () = self.crew.vacancy(), if self.in_vain.1 > 3 => true,
-            _ = plan.changed(), if self.in_vain.1 > 3 => false,
-            else => true,
-        }
+        self.in_vain.1 <= IN_VAIN
+            || tokio::select! {
+                biased;
+                () = self.crew.vacancy() => true,
+                _ = plan.changed() => false,
+            }
     }
 
     fn publish_windows(&self, consumer: Option<&BlockingQueueConsumer>) {
@@ -162,71 +162,6 @@ impl Feeder {
             .prefetch
             .store(windows().map(|(_, s)| usize::from(s.prefetch.get())).sum(), Relaxed);
         *self.crew.subscribed.lock() = windows().map(|(queue, _)| queue.clone()).collect();
-    }
-
-    /// Waits out a pause, and says whether the channel should be closed for it. If leaving might
-    /// delete a queue, the consumer stays subscribed and keeps its buffer.
-    async fn pause(&mut self, consumer: &mut BlockingQueueConsumer) -> Result<bool> {
-        self.crew.halt();
-        let leave = self.may_leave(consumer).await;
-        if leave && !self.engine.is_ordered() {
-            consumer.cancel_all().await?;
-            self.crew.buffer.hand_back(|_| true);
-        }
-        let crew = self.crew.clone();
-        let mut plan = self.plan.clone();
-        let paused = async {
-            crew.finished().await;
-            if !leave {
-                self.report_health(None, Some(HealthState::Paused), None);
-                // An ack timeout would end the subscription too, so deliveries are renewed. Not
-                // those of a quorum queue, which counts that and is never auto-delete.
-                loop {
-                    sleep(self.engine.settings.delivery_timeout / 2).await;
-                    crew.buffer.hand_back(|job| job.message.returns() == 0);
-                }
-            }
-        };
-        tokio::select! {
-            _ = plan.changed() => Ok(false),
-            () = paused => Ok(true),
-            trouble = consumer.trouble() => consumer.cancel(&trouble?).await.map(|()| false),
-        }
-    }
-
-    async fn may_leave(&self, consumer: &BlockingQueueConsumer) -> bool {
-        for queue in consumer.subscriptions().keys() {
-            if !self.engine.topology.outlives_consumers(queue).await {
-                return false;
-            }
-        }
-        true
-    }
-
-    /// Finishes running work, hands back the rest, and closes the channel behind the acks.
-    async fn wind_down(&mut self, mut consumer: BlockingQueueConsumer) -> Result<()> {
-        let (crew, engine) = (&self.crew, &self.engine);
-        let drains = engine.settings.shutdown.drain;
-        // An ordered consumer keeps its queue, and its turn there, until it holds nothing.
-        if engine.is_ordered() && !drains {
-            consumer.keep_returns();
-        } else {
-            if !matches!(
-                engine.abort.run_until_cancelled(consumer.cancel_all()).await,
-                Some(Ok(()))
-            ) {
-                consumer.keep_returns();
-            }
-            match drains {
-                true => crew.drain(engine.abort.cancelled()).await,
-                false => crew.drain(engine.stop.run_until_cancelled(sleep(RETIRE_GRACE))).await,
-            }
-            crew.halt();
-            crew.buffer.hand_back(|_| true);
-        }
-        crew.halt();
-        crew.finished().await;
-        consumer.close_channel().await
     }
 
     /// Reports a fault of one queue or of all, and waits until it is time to try again.
@@ -244,8 +179,8 @@ impl Feeder {
             None => pending().await,
         }
         if timed_out {
-            // Deliveries that wait for a slot would time out too, up to their delivery limit.
-            self.crew.vacancy().await;
+            // Deliveries that waited for a slot would time out too.
+            self.in_vain = (self.crew.handled(), IN_VAIN);
         }
     }
 

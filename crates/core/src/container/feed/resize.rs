@@ -22,8 +22,7 @@ impl Feeder {
             let (shed, mut plan) = (change == Resize::Shed(to), self.plan.clone());
             if shed && ordered && self.may_return_in_order() {
                 let leave = self.may_leave(consumer).await;
-                self.crew.halt();
-                self.crew.finished().await;
+                self.crew.finish_work().await;
                 if leave {
                     // A close returns them all at once, and so in order.
                     return Ok(true);

@@ -169,8 +169,9 @@ impl Crew {
         self.halted.load(SeqCst)
     }
 
-    /// Waits until a halted crew has finished all that it began.
-    pub(super) async fn finished(&self) {
+    /// Halts, and waits until all that was begun is finished.
+    pub(super) async fn finish_work(&self) {
+        self.halt();
         self.tasks.close();
         self.tasks.wait().await;
     }

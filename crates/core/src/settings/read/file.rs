@@ -73,5 +73,7 @@ fn syntax(error: impl Display) -> Error {
     };
     let error = error.to_string();
     let lines: Vec<_> = error.lines().filter(|line| !is_quote(line)).map(hide_password).collect();
-    Error::Config(lines.join(": "))
+    // TOML takes `1-8` for the beginning of one.
+    let hint = if error.contains("invalid date") { "; a range needs quotes: \"1-8\"" } else { "" };
+    Error::Config(lines.join(": ") + hint)
 }

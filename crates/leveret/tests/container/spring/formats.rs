@@ -21,6 +21,7 @@ in_memory!(
     the_error_handler_sees_a_malformed_batch,
     a_stop_midway_returns_the_whole_producer_batch,
     the_rest_of_the_encoding_is_kept,
+    a_message_that_a_post_processor_makes_anew_is_parked_as_received,
     post_processors_run_in_order_and_may_discard,
     a_post_processor_that_fails_is_retried_and_restarts_nothing,
 );
@@ -213,4 +214,12 @@ async fn a_post_processor_that_fails_is_retried_and_restarts_nothing(lab: &Lab) 
     assert_eq!(bodies(&seen, 2).await, "0 2");
     assert!(reason(&lab.parked(&queue, 1).await[0]).contains("in a post-processor"));
     assert_eq!(Events::of(&container).failures(), [""; 0]);
+}
+
+async fn a_message_that_a_post_processor_makes_anew_is_parked_as_received(lab: &Lab) {
+    let queue = lab.filled(1).await;
+    let anew = |_| Ok(Some(text("elsewhere", "bad").into()));
+    let (_container, seen) = start(lab.container(&queue).post_process(anew)).await;
+    assert_eq!(numbers(&lab.parked(&queue, 1).await), [0]);
+    assert_eq!(seen.wait(1).await[0].queue(), queue);
 }

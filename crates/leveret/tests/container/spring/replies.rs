@@ -20,6 +20,8 @@ in_memory!(
     an_address_is_read_as_spring_reads_it,
     a_request_is_acked_once_and_only_after_its_reply_is_confirmed,
     a_reply_with_no_address_is_parked_after_one_call,
+    a_reply_to_a_mistyped_default_address_parks_the_request,
+    replies_that_wait_together_share_a_confirm,
     a_reply_to_a_missing_exchange_fails_that_request_alone,
     each_item_of_a_batch_gets_its_own_reply_or_none,
     an_unroutable_outbox_fails_the_attempt,
@@ -62,6 +64,24 @@ async fn an_address_is_read_as_spring_reads_it(lab: &Lab) {
     let properties = &lab.read(&replies, 5).await[0].properties;
     assert_eq!(properties.content_type.as_deref(), Some("text/plain"));
     assert_eq!(properties.content_encoding.as_deref(), Some("UTF-8"));
+}
+
+async fn a_reply_to_a_mistyped_default_address_parks_the_request(lab: &Lab) {
+    let queue = lab.filled(1).await;
+    let _container = lab.container(&queue).reply_to("anwsers").start(double).await.unwrap();
+    let reason = lab.parked(&queue, 1).await.remove(0).headers.remove("x-exception-message");
+    assert!(reason.unwrap().as_str().unwrap().contains("anwsers"));
+}
+
+async fn replies_that_wait_together_share_a_confirm(lab: &Lab) {
+    let (queue, replies) = (lab.filled(0).await, lab.filled(0).await);
+    lab.publish((0..1000).map(|number| request(&queue, number, &replies))).await;
+    lab.delay(ms(100));
+    let container = lab.container(&queue).prefetch(1000).start(double).await.unwrap();
+    let began = Instant::now();
+    lab.wait_ready(&replies, 1000).await;
+    assert!(began.elapsed() < secs(1), "{:?}", began.elapsed());
+    lab.finish(&container, &queue).await;
 }
 
 async fn direct_reply_to_works(lab: &Lab) {
