@@ -85,6 +85,7 @@ edition = "2024"
 [dependencies]
 leveret = {{ {dependency}, default-features = false, features = ["{backend}"] }}
 tokio = {{ version = "1", features = ["macros", "rt-multi-thread"] }}
+tracing-subscriber = "0.3"
 "#
             );
             fs::write(app.join("Cargo.toml"), manifest)?;
@@ -104,13 +105,13 @@ tokio = {{ version = "1", features = ["macros", "rt-multi-thread"] }}
     fn ships_an_order(&self) -> Result<()> {
         let mut app = Command::new(self.target.join("debug/app"));
         let mut app = app.env("AMQP_URL", self.node.url()).stdout(Stdio::piped()).spawn()?;
-        let mut line = String::new();
-        let read = self.publish_an_order().and_then(|()| {
-            Ok(BufReader::new(app.stdout.take().context("no output")?).read_line(&mut line)?)
+        let shipped = self.publish_an_order().and_then(|()| {
+            let lines = BufReader::new(app.stdout.take().context("no output")?).lines();
+            Ok(lines.map_while(Result::ok).find(|line| line.starts_with("shipping")))
         });
         app.kill().and_then(|()| app.wait())?;
-        read?;
-        ensure!(line == "shipping order 7\n", "the program printed {line:?}");
+        let line = shipped?;
+        ensure!(line.as_deref() == Some("shipping order 7"), "the program printed {line:?}");
         Ok(())
     }
 

@@ -164,9 +164,9 @@ impl Feed for NativeFeed {
         self.link.oldest(&self.stream).await
     }
 
-    async fn step_down(&mut self) -> Result<()> {
+    async fn step_down(&mut self, resume: Start) -> Result<()> {
         let Some(question) = self.question.take() else { return Ok(()) };
-        self.link.answer_turn(question, Start::Next)
+        self.link.answer_turn(question, resume)
     }
 
     async fn close(&mut self) {

@@ -59,6 +59,16 @@ async fn the_offset_is_stored_at_first_then_by_count_by_time_and_at_the_stop() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_named_consumer_with_no_stored_offset_skips_nothing() {
+    let lab = Lab::new();
+    lab.after(3).await;
+    let streams = Broker::with_backend(lab.0.clone()).streams().protocol(lab.0.clone());
+    let container = start(streams.name("billing").read("events")).await;
+    lab.after(0).await;
+    assert_eq!(container.status().succeeded, 3);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_checkpoint_waits_for_the_messages_before_it() {
     let (lab, checkpoints) = (Lab::new(), Checkpoints::new());
     let builder = lab.named().store_at(&checkpoints).store_every(1, SECOND);

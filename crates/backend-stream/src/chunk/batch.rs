@@ -41,7 +41,7 @@ impl<'a> Batch<'a> {
         };
         let text = format!(
             "the sub-entry batch at offset {offset} is compressed with {name}; have the producer \
-             use gzip or no compression, and start at offset {} or later to pass it over",
+             use gzip or no compression, and to pass it over, start at offset {} under a new name",
             offset + u64::from(self.count)
         );
         Err(BackendError::new(ErrorKind::PreconditionFailed, text))

@@ -165,6 +165,9 @@ impl<'a> Item<'a> {
     }
 
     fn nested(self, depth: u8) -> Result<Value, Malformed> {
+        if self.data.len() > 1 << 20 {
+            return Err(Malformed);
+        }
         if matches!(self.code, 0xe0 | 0xf0) {
             let (count, mut data) = self.counted()?;
             let code = constructor(&mut data)?;

@@ -56,6 +56,8 @@ const SECTIONS: [(Section, &str); 9] = [
     (Section::Footer, "amqp:footer:map"),
 ];
 const FIRST_CODE: u64 = 0x70;
+/// The most bytes beside the body, as in a queue. Each may become a value of 32.
+const MAX_HEADERS: u32 = 128 << 10;
 
 #[derive(Clone)]
 enum Body {
@@ -70,6 +72,7 @@ enum Body {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Defect {
     Encoding,
+    LargeHeaders,
     NotBytes,
     Batch,
     LargeBatch,
@@ -79,6 +82,9 @@ impl Defect {
     fn text(self) -> &'static str {
         match self {
             Self::Encoding => "the message is not valid AMQP 1.0; this body is all of it",
+            Self::LargeHeaders => {
+                "its properties and annotations take over 128 KiB; this body is all of it"
+            }
             Self::NotBytes => {
                 "the body is an AMQP 1.0 value, not bytes or text; give `Native::converter`"
             }
@@ -94,6 +100,9 @@ impl NativeMessage {
     pub(crate) fn new(encoded: Bytes) -> Self {
         let mut sections = [0; SECTIONS.len()];
         match scan(&encoded, &mut sections) {
+            Ok(Body::Defective(Defect::LargeHeaders)) => {
+                Self::defective(encoded, Defect::LargeHeaders)
+            }
             Ok(body) => Self { encoded, sections, body },
             Err(Malformed) => Self::defective(encoded, Defect::Encoding),
         }
@@ -114,7 +123,7 @@ impl NativeMessage {
     }
 
     /// The body, if it is a value. A list or an array becomes an array, and a map a table. What
-    /// AMQP 0-9-1 has no type for, or nests over 16 deep, stays as bytes.
+    /// AMQP 0-9-1 has no type for, nests over 16 deep or takes over 1 MiB stays as bytes.
     pub fn value(&self) -> Option<Value> {
         Some(self.section(Section::Value)).filter(|value| !value.is_null()).map(Item::value)
     }
@@ -146,13 +155,17 @@ impl NativeMessage {
 
 /// Notes where each section is, checks its outline, and finds the body.
 fn scan(encoded: &[u8], sections: &mut [u32; SECTIONS.len()]) -> Result<Body, Malformed> {
-    let (mut rest, mut body) = (Cursor(encoded), None);
+    let (mut rest, mut body, mut headers) = (Cursor(encoded), None, 0);
     let place = |rest: Cursor<'_>| (encoded.len() - rest.0.len()) as u32;
     while !rest.0.is_empty() {
         let section = descriptor(&mut rest)?;
         sections[section as usize] = place(rest);
         if !section.is_body() {
             rest = Item::open(rest)?.skip_elements()?;
+            headers += place(rest) - sections[section as usize];
+            if headers > MAX_HEADERS {
+                return Ok(Body::Defective(Defect::LargeHeaders));
+            }
             continue;
         }
         let item = Item::read(&mut rest)?;

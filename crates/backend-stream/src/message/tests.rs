@@ -44,6 +44,16 @@ fn a_section_ends_after_its_elements_whatever_length_it_claims() {
 }
 
 #[test]
+fn a_message_with_huge_properties_is_kept_whole_and_unread() {
+    let huge =
+        [b"\0\x53\x74\xd1\0\x02\0\x0c\0\0\0\x02\xa1\x01k\xb0\0\x02\0\0", &[0; 128 << 10][..]]
+            .concat();
+    let message = message(&[&huge, DATA, b"\xa0\x02ab"]);
+    assert!(message.defect().unwrap().contains("128 KiB"));
+    assert_eq!((message.body(), message.headers().len()), (message.encoded(), 0));
+}
+
+#[test]
 fn a_body_is_all_data_sections_or_a_string() {
     let part = &[DATA, b"\xa0\x02ab"].concat();
     for (message, body) in [

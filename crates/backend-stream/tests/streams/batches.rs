@@ -29,7 +29,7 @@ async fn plain_and_gzip_batches_are_read_and_another_compression_is_named() {
     let (container, seen) = site.watch(site.unnamed().start_at(Start::Offset(2))).await;
     recovering(
         &container,
-        "LZ4; have the producer use gzip or no compression, and start at offset 8",
+        "LZ4; have the producer use gzip or no compression, and to pass it over, start at offset 8",
     )
     .await;
     seen.are(2..6).await;

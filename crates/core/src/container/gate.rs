@@ -1,12 +1,14 @@
 //! The gate that every attempt passes: the circuit breaker, the rate limit, and the way that
 //! others make for a message that must run alone.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use crate::consumer::Job;
@@ -36,6 +38,8 @@ pub(super) struct Gate {
     pub(super) stalled_marker: Mutex<Option<(Instant, crate::Error)>>,
     /// Copies that should be confirmed in a moment.
     copying: AtomicUsize,
+    /// Turns to publish to each queue for copies.
+    targets: Mutex<HashMap<String, Arc<Semaphore>>>,
 }
 
 impl Gate {
@@ -54,6 +58,7 @@ impl Gate {
             solitude: tokio::sync::Mutex::default(),
             stalled_marker: Mutex::default(),
             copying: AtomicUsize::new(0),
+            targets: Mutex::default(),
         }
     }
 
@@ -79,6 +84,15 @@ impl Gate {
 
     pub(super) fn copying(&self) -> Counted<'_> {
         Counted::new(&self.copying)
+    }
+
+    /// Waits for a turn to publish to `target`. A queue that confirms nothing must not take every
+    /// channel of the publisher, nor be sent copies whose originals may go back meanwhile.
+    pub(super) async fn turn_at(&self, target: &str) -> impl Send + use<> {
+        let turns = Arc::clone(
+            self.targets.lock().entry(target.into()).or_insert_with(|| Semaphore::new(2).into()),
+        );
+        turns.acquire_owned().await
     }
 
     /// Waits up to `patience` for the copies that are under way.

@@ -204,7 +204,7 @@ mod tests {
     fn the_fingerprint_never_changes_and_goes_by_what_the_producer_set() {
         let order = || Publication::to_queue("orders").header("tenant", 7).body("{}");
         let of = |content: Publication| Message::from(content).fingerprint();
-        assert_eq!(of(order()), 0x1);
+        assert_eq!(of(order()), 0x78c746640bef0f76);
         assert_eq!(of(order().header("x-delivery-count", 3).header("tenant", 7_i64)), of(order()));
         assert_ne!(of(order().header("tenant", 8)), of(order()));
     }

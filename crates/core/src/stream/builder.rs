@@ -22,7 +22,7 @@ pub struct Streams {
     settings: Settings,
     pub(super) protocol: Option<Arc<dyn Protocol>>,
     pub(super) name: Option<String>,
-    pub(super) start: Start,
+    start: Option<Start>,
     pub(super) tracking: Tracking,
     pub(super) store: Option<Arc<dyn OffsetStore>>,
     pub(super) single_active: bool,
@@ -37,7 +37,7 @@ impl Broker {
             settings: Settings::default(),
             protocol: None,
             name: None,
-            start: Start::default(),
+            start: None,
             tracking: Tracking::default(),
             store: None,
             single_active: false,
@@ -66,9 +66,11 @@ impl Streams {
         self
     }
 
-    /// Where to begin when no offset is stored. The default is [`Start::Next`].
+    /// Where to begin when no offset is stored. The default is [`Start::First`] for a
+    /// [named](Self::name) consumer, since retention also discards a stored offset that it passes,
+    /// and otherwise [`Start::Next`].
     pub fn start_at(mut self, start: Start) -> Self {
-        self.start = start;
+        self.start = Some(start);
         self
     }
 
@@ -132,6 +134,10 @@ impl Streams {
         }
         settings.name.get_or_insert(name);
         Ok(self.container())
+    }
+
+    pub(super) fn start(&self) -> Start {
+        self.start.unwrap_or(if self.name.is_some() { Start::First } else { Start::Next })
     }
 
     fn container(self) -> ContainerBuilder {

@@ -114,7 +114,7 @@ impl Feed for AmqpFeed {
         Ok(source.chunks.front().map(|run| run.first))
     }
 
-    async fn step_down(&mut self) -> Result<()> {
+    async fn step_down(&mut self, _: Start) -> Result<()> {
         self.close().await;
         Ok(())
     }

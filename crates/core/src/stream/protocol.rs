@@ -71,8 +71,9 @@ pub trait Feed: Send + 'static {
         Ok(None)
     }
 
-    /// Answers [`Fetched::Inactive`], which lets the next consumer take over.
-    async fn step_down(&mut self) -> Result<()>;
+    /// Answers [`Fetched::Inactive`], which lets the next consumer take over. The broker may
+    /// apply the answer to a later turn, which must then not begin after `resume`.
+    async fn step_down(&mut self, resume: Start) -> Result<()>;
 
     /// Stops reading and leaves the group, waiting briefly for the broker to agree.
     async fn close(&mut self);

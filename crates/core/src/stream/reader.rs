@@ -78,7 +78,7 @@ impl Reader {
             None => progress.activate(&mut *feed).await?,
         };
         // Whoever takes over in a group must go back to when it began to stand by.
-        if progress.options.start == Start::Next || request.group.is_none() {
+        if progress.options.start() == Start::Next || request.group.is_none() {
             progress.place.bookmark.lock().begin(now);
         }
         Ok(Self { feed, progress, continuity, _turn: turn })
@@ -130,7 +130,8 @@ impl Progress {
                 Ok(Fetched::Active) => *continuity = self.activate(feed).await?,
                 Ok(Fetched::Inactive) => {
                     self.finish_turn(continuity).await?;
-                    feed.step_down().await?;
+                    let resume = self.place.bookmark.lock().start(self.options.start());
+                    feed.step_down(resume).await?;
                 }
                 // What comes next cannot be read. Each attempt would repeat what is in hand.
                 Err(fault) if fault.kind() == ErrorKind::PreconditionFailed => {
@@ -146,11 +147,18 @@ impl Progress {
     async fn activate(&self, feed: &mut dyn Feed) -> Result<Continuity> {
         if let (Some(store), Some(name)) = (&self.store, &self.options.name) {
             let offset = self.call("load", store.load(name, &self.line.stream)).await?;
-            self.place.bookmark.lock().loaded(offset, self.options.store.is_none());
+            let is_brokers = self.options.store.is_none();
+            let missed =
+                self.place.bookmark.lock().stored().filter(|_| is_brokers && offset.is_none());
+            let oldest = if missed.is_some() { feed.oldest().await? } else { None };
+            // Retention discards a stored offset that it passes. It is still the same stream.
+            if oldest <= missed {
+                self.place.bookmark.lock().loaded(offset, is_brokers);
+            }
         }
         let (start, position, witness, abandoned) = {
             let mut bookmark = self.place.bookmark.lock();
-            let start = bookmark.start(self.options.start);
+            let start = bookmark.start(self.options.start());
             (start, bookmark.position, bookmark.witness, bookmark.abandoned.take())
         };
         if let Some(reached) = abandoned {

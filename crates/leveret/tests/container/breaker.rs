@@ -10,6 +10,7 @@ in_memory!(
     a_minutes_outage_parks_only_a_handful,
     an_outage_of_hours_loses_nothing_from_a_quorum_queue,
     messages_back_from_a_delay_do_not_hold_up_the_probes,
+    a_long_outage_spends_single_attempts_only_on_probes,
     a_run_of_bad_messages_passes,
     scattered_and_permanent_failures_leave_it_closed,
     can_be_turned_off,
@@ -47,6 +48,14 @@ async fn messages_back_from_a_delay_do_not_hold_up_the_probes(lab: &Lab) {
     calls.wait_succeeded(30).await;
     let longest = calls.all().windows(2).map(|pair| pair[1].began - pair[0].began).max();
     assert!(longest < Some(secs(6)), "{longest:?} without an attempt");
+}
+
+async fn a_long_outage_spends_single_attempts_only_on_probes(lab: &Lab) {
+    let queue = lab.filled(2000).await;
+    let builder = lab.container(&queue).concurrency(4).prefetch(1000).retry(Retry::attempts(1));
+    let _container = builder.start(Recorder::default().failing(|_| true)).await.unwrap();
+    sleep(secs(28 * 60)).await;
+    assert!(parked(lab, &queue) < 28 * 13, "{}", parked(lab, &queue));
 }
 
 async fn a_minutes_outage_parks_only_a_handful(lab: &Lab) {

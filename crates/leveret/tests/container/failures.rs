@@ -105,7 +105,7 @@ async fn a_body_that_does_not_decode_is_parked_at_once(lab: &Lab) {
     for body in &bodies[..3] {
         let copy = parked.iter().find(|copy| copy.body == body).expect("the bytes are intact");
         assert_eq!(copy.headers["x-leveret-attempts"].as_i64(), Some(1));
-        assert!(reason(copy).contains("not JSON") && reason(copy).contains("Order"));
+        assert!(reason(copy).contains("from JSON") && reason(copy).contains("Order"));
     }
     eventually(async || container.status().succeeded == 1).await;
     lab.finish(&container, &queue).await;

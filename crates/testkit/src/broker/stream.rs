@@ -157,7 +157,7 @@ impl Feed for MemoryFeed {
         }
     }
 
-    async fn step_down(&mut self) -> Result<()> {
+    async fn step_down(&mut self, _: Start) -> Result<()> {
         self.messages.close().await;
         self.in_group(|group, _| group.active = None);
         Ok(())

@@ -133,7 +133,7 @@ async fn patience_can_be_set() {
 }
 
 #[test]
-#[should_panic = "NO_ROUTE"]
+#[should_panic = "routes key \"q\" to no queue"]
 fn publishing_to_an_undeclared_queue_panics() {
     MemoryBroker::new().publish(message("a"));
 }

@@ -56,6 +56,8 @@ pub struct Transport {
     inbound: Rewriter,
     outbound: Rewriter,
     pacer: Pacer,
+    /// For the next read, since the one that met it had bytes to give.
+    error: Option<io::Error>,
 }
 
 /// What a read of the socket gave.
@@ -76,6 +78,7 @@ impl Transport {
             inbound: Rewriter::new(Direction::In, strings),
             outbound: Rewriter::new(Direction::Out, strings),
             pacer: Pacer::new(),
+            error: None,
         })
     }
 
@@ -90,7 +93,8 @@ impl Transport {
         cx: &mut Context<'_>,
         to: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<Received>> {
-        let Self { socket, received, inbound, outbound, pacer } = self;
+        let Self { socket, received, inbound, outbound, pacer, error } = self;
+        error.take().map_or(Ok(()), Err)?;
         ready!(pacer.poll_due(cx));
         let is_direct = inbound.passing() >= LONG_BODY;
         let mut room = ReadBuf::new(match is_direct {
@@ -150,8 +154,11 @@ impl AsyncRead for Transport {
                 Poll::Ready(Ok(Received::Rest)) => has_more = false,
                 Poll::Ready(Err(error)) if !has_read => return Poll::Ready(Err(error)),
                 Poll::Pending if !has_read => return Poll::Pending,
-                // A socket that has failed fails or ends the next read too.
-                _ => return Poll::Ready(Ok(())),
+                Poll::Ready(Err(error)) => {
+                    this.error = Some(error);
+                    return Poll::Ready(Ok(()));
+                }
+                Poll::Pending | Poll::Ready(Ok(Received::End)) => return Poll::Ready(Ok(())),
             }
         }
     }

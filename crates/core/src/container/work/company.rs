@@ -37,6 +37,11 @@ impl<T> Default for Company<T> {
 }
 
 impl<T> Company<T> {
+    /// How many messages wait for their turn.
+    pub(super) fn waiting(&self) -> usize {
+        self.0.lock().values().map(|line| line.waiting.0.len()).sum()
+    }
+
     /// Adds a message. Whoever adds the first of a group gets the wait for its turn, and must
     /// then send it all.
     pub(super) fn join(

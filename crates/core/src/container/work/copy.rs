@@ -205,6 +205,7 @@ async fn deliver(obstacle: &Obstacle, target: &Queue, copy: Publication, first: 
 }
 
 async fn publish(engine: &Engine, target: &Queue, copies: &[Publication]) -> Result<()> {
+    let _turn = engine.gate.turn_at(&target.name).await;
     engine.topology.ensure(target).await?;
     engine.broker.publish_within(copies, PATIENCE).await.inspect_err(|error| {
         if error.kind() == Some(ErrorKind::Unroutable) {

@@ -235,6 +235,7 @@ impl Crew {
 
     /// Messages that have begun and are not settled.
     pub(super) fn unfinished(&self) -> usize {
-        [&self.running, &self.aside, &self.sending].iter().map(|count| count.load(Relaxed)).sum()
+        let counts = [&self.running, &self.aside, &self.sending].map(|count| count.load(Relaxed));
+        counts.iter().sum::<usize>() + self.outputs.waiting() + self.copies.waiting()
     }
 }

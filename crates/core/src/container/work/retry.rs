@@ -41,7 +41,8 @@ impl Crew {
     pub(super) fn retry_aside(self: &Arc<Self>, retries: Retries) {
         for (job, wait) in retries {
             self.set_aside(1, |crew| async move {
-                let job = crew.await_turn(job, wait).await;
+                // Each ack timeout would bring the message closer to its delivery limit.
+                let (Ok(job) | Err(job)) = crew.await_turn(job, wait).await;
                 crew.put_back(crew.keep_for_retry(job).into_iter());
             });
         }
@@ -51,21 +52,22 @@ impl Crew {
     /// whose turn comes first.
     pub(super) fn probe_aside(self: &Arc<Self>, job: Job) {
         self.set_aside(1, |crew| async move {
-            crew.put_back([crew.await_turn(job, Duration::ZERO).await].into_iter());
+            // One whose turn does not come goes back untried, and the smaller window leaves it there.
+            crew.put_back(crew.await_turn(job, Duration::ZERO).await.into_iter());
         });
     }
 
-    /// Waits for `wait`, and then for the breaker.
-    async fn await_turn(&self, mut job: Job, wait: Duration) -> Job {
+    /// Waits for `wait`, and then for the breaker. `Err` if the delivery's time ran out first.
+    async fn await_turn(&self, mut job: Job, wait: Duration) -> Result<Job, Job> {
         job.place.key = None;
         let turn = async {
             sleep(wait).await;
-            // Each ack timeout would bring the message closer to its delivery limit.
             let left = self.engine.settings.delivery_timeout.saturating_sub(job.arrived.elapsed());
-            timeout(left, self.engine.gate.pass_breaker(Probe::Costly)).await.ok();
+            timeout(left, self.engine.gate.pass_breaker(Probe::Costly)).await.is_ok()
         };
-        job.progress.admitted = self.wait(&job, turn).await.is_some();
-        job
+        let in_time = self.wait(&job, turn).await;
+        job.progress.admitted = in_time.is_some();
+        if in_time == Some(false) { Err(job) } else { Ok(job) }
     }
 
     /// Under stateful retry, the message goes by way of its queue instead.

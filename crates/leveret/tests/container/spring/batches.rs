@@ -110,7 +110,7 @@ async fn a_bad_body_and_a_refused_item_do_not_sink_the_rest(lab: &Lab) {
     lab.finish(&container, &queue).await;
     parked.sort_by_key(|copy| number(&copy.body));
     assert_eq!((number(&parked[0].body), reason(&parked[0])), (20, "refused"));
-    assert!(reason(&parked[1]).contains("not JSON"));
+    assert!(reason(&parked[1]).contains("from JSON"));
     let mut handled = seen.all().concat();
     handled.sort_unstable();
     assert_eq!(handled, Vec::from_iter((0..10).chain(11..=20).chain([20]).chain(20..50)));
@@ -178,7 +178,7 @@ async fn a_batch_of_unreadable_items_never_reaches_the_handler(lab: &Lab) {
     let queue = lab.filled(0).await;
     lab.publish(["{", "["].map(|body| Publication::to_queue(&queue).body(body))).await;
     let (_container, seen) = start(lab.container(&queue), |_| None).await;
-    assert!(lab.parked(&queue, 2).await.iter().all(|copy| reason(copy).contains("not JSON")));
+    assert!(lab.parked(&queue, 2).await.iter().all(|copy| reason(copy).contains("from JSON")));
     assert!(seen.all().is_empty());
 }
 

@@ -125,7 +125,7 @@ async fn an_error_handler_that_only_looks_or_panics_stops_nothing(lab: &Lab) {
         lab.publish([not_json(&queue), numbered(&queue, 1)]).await;
         let builder = lab.container(&queue).on_error(classify);
         let container = builder.start(async |_: Json<u8>| {}).await.unwrap();
-        assert!(reason(&lab.parked(&queue, 1).await[0]).contains("not JSON"));
+        assert!(reason(&lab.parked(&queue, 1).await[0]).contains("from JSON"));
         lab.memory().drained(&queue).await;
         assert_eq!((state(&container), container.status().succeeded), (HealthState::Consuming, 1));
     }
