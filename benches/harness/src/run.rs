@@ -18,6 +18,8 @@ use crate::scenario::{Entry, Fault, Queue, Scenario, Spread, Stream, Tasks};
 const WARMUP_QUEUE: &str = "warmup";
 /// Before a fault or a stream: time for the last acks to arrive and all consumers to subscribe.
 const PAUSE: Duration = Duration::from_secs(1);
+/// About how long Spring takes to start and warm up.
+const SPRING_WARMUP: Duration = Duration::from_millis(2500);
 /// The time between Spring's attempts to reconnect. Outages differ in length by fractions of it,
 /// or the result would hang on where in that period the broker happens to come back.
 const RETRY_PERIOD: Duration = Duration::from_secs(5);
@@ -97,6 +99,9 @@ impl Track {
         };
         let mut feeder = self.prepare(scenario, &job).await?;
 
+        if scenario.rests && entry.contender.program() != Program::Spring {
+            thread::sleep(SPRING_WARMUP);
+        }
         let mut process = Process::spawn(launcher::command(entry.contender, &job)?, job.messages)?;
         let deadline = process.start + entry.cut_off;
         let mut stream_start = None;

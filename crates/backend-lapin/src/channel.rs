@@ -26,6 +26,9 @@ use crate::connection::Link;
 use crate::convert;
 use crate::subscription::LapinSubscription;
 
+/// Each message takes some KiB until it is written.
+const WRITES_AT_ONCE: usize = 64;
+
 pub(crate) struct LapinChannel {
     state: Arc<ChannelState>,
     transactional: AtomicBool,
@@ -234,11 +237,16 @@ impl Channel for LapinChannel {
         if !self.transactional.load(Ordering::Relaxed) && !self.client().status().confirm() {
             self.call(self.client().confirm_select(Default::default())).await?;
         }
-        let writes: Vec<_> = batch.iter().map(|message| start(self.send(message))).collect();
+        let mut confirms = Vec::with_capacity(batch.len());
+        for slice in batch.chunks(WRITES_AT_ONCE) {
+            for write in Vec::from_iter(slice.iter().map(|message| start(self.send(message)))) {
+                confirms.push(write.await?);
+            }
+        }
         // lapin may attach a return to the wrong confirm, but always to one of this batch.
         let mut refusal = None;
-        for write in writes {
-            match write.await?.await.map_err(|error| self.state.explain(error))? {
+        for confirm in confirms {
+            match confirm.await.map_err(|error| self.state.explain(error))? {
                 Confirmation::Ack(Some(returned)) | Confirmation::Nack(Some(returned)) => {
                     let (exchange, key) = (&returned.exchange, &returned.routing_key);
                     refusal = Some(BackendError::unroutable(exchange.as_str(), key.as_str()));

@@ -11,7 +11,7 @@ use crate::target::Reference::Peer;
 use crate::target::{Subject, Target};
 
 fn beside_spring(feature: Feature, tuned: Entry, base: Scenario) -> Scenario {
-    let [default, tuned] = [plain(SpringDefault), tuned].map(|spring| spring.cut_off(6));
+    let [default, tuned] = [plain(SpringDefault), tuned].map(|spring| spring.cut_off(4).runs(3));
     let targets = [
         Target::at_least(Rate, 1.0).times(Peer(SpringDefault)),
         Target::at_least(Rate, 1.0).times(Peer(SpringTuned)),

@@ -167,8 +167,8 @@ pub(super) fn cpu() -> Scenario {
         work: Work::Cpu,
         backlog: tasks(20_000, 0.5),
         entries: vec![
-            plain(LeveretLapin),
-            plain(LeveretAmqprs),
+            plain(LeveretLapin).runs(3),
+            plain(LeveretAmqprs).runs(3),
             leveret_fixed(cores).optional(),
             leveret_fixed(2 * cores),
             leveret_fixed(64),

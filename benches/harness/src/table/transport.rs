@@ -15,6 +15,7 @@ use crate::target::{Subject, Target};
 pub(super) fn drain() -> Scenario {
     Scenario {
         backlog: tasks(200_000, 0.0),
+        rests: true,
         entries: vec![
             plain(LeveretLapin).runs(3),
             plain(LapinBatch).runs(3),
@@ -22,8 +23,8 @@ pub(super) fn drain() -> Scenario {
             plain(AmqprsBatch).runs(3),
             plain(LapinEach).glance(),
             plain(AmqprsEach).glance(),
-            plain(SpringDefault),
-            batched(spring_direct(1, 1000)).cut_off(6),
+            plain(SpringDefault).runs(3),
+            batched(spring_direct(1, 1000)).runs(3),
             batched(spring_simple(1, 1000)),
             plain(ShoveDefault).glance(),
             shove_fixed(250).glance(),
@@ -52,6 +53,7 @@ pub(super) fn drain_quorum() -> Scenario {
         name: "drain-quorum",
         about: "drain, on a quorum queue",
         queue: Queue::Quorum,
+        rests: false,
         ..drain
     }
 }

@@ -12,7 +12,7 @@ const MAX_AHEAD: f64 = 2000.0;
 const CUSHION: Duration = Duration::from_millis(20);
 /// The most messages for that in a container, since more would only fall out of the processor's
 /// cache, and the least that this leaves to each window.
-const CUSHION_CAP: (usize, usize) = (400, 100);
+const CUSHION_CAP: (usize, usize) = (400, 64);
 /// A window that is far too large for this long is shrunk.
 const SHRINK_AFTER: Duration = Duration::from_secs(10);
 /// Messages that would wait this long for a handler are handed back.

@@ -11,6 +11,10 @@ use super::{Load, Scale, Scaler, Times};
 const TOLERANCE: f64 = 0.6;
 /// The same when the downstream seems shared.
 const CROWDED_TOLERANCE: f64 = 0.15;
+/// The same for a step down that ends with quicker handlers, but below this share of the best
+/// throughput. Many steps, each
+/// cheap by itself, would otherwise add up to a real loss.
+const COSTLY_TOLERANCE: (f64, f64) = (0.9, 0.95);
 /// Standard errors that make a difference real.
 const CONFIDENCE: f64 = 2.5;
 /// How often to double while no handler has finished.
@@ -334,7 +338,15 @@ impl Search {
         let step = (self.level as f64 / from as f64).ln();
         let (slowdown, error) = self.block.slowdown(before);
         let is_crowded = self.is_crowded(from, before) && self.is_crowded(self.level, &self.block);
-        let tolerance = if is_crowded { CROWDED_TOLERANCE } else { TOLERANCE };
+        let seconds = self.block.seconds();
+        let is_costly =
+            seconds < self.best.1 && self.level as f64 / seconds < COSTLY_TOLERANCE.1 * self.best.0;
+        let tolerance = match () {
+            _ if is_crowded => CROWDED_TOLERANCE,
+            // A longer step escapes a collapse, whose stragglers spoil the measurement.
+            _ if is_costly && (-1.0..0.0).contains(&step) => COSTLY_TOLERANCE.0,
+            _ => TOLERANCE,
+        };
         (slowdown * step.signum() - tolerance * step.abs()) / error
     }
 

@@ -121,6 +121,15 @@ fn stays_near_the_size_of_a_pool() {
 }
 
 #[test]
+fn many_cheap_steps_down_do_not_add_up() {
+    // Throughput nears that of 8 calls ever more slowly, and is noisy enough for a ramp to pass it.
+    let world = burst(200_000, 0.002, 64).spread(exponential).slowed(|n, _| 1.0 + n / 8.0);
+    let (_, peak) = *world.run(0).changes.iter().max_by_key(|(_, level)| level).unwrap();
+    let ideal = 200_000.0 * 0.002 * (1.0 / peak as f64 + 1.0 / 8.0);
+    assert!(world.meets("soft limit", ideal, 1.25));
+}
+
+#[test]
 fn replicas_share_a_downstream() {
     assert!(all([(2, 1.15), (4, 1.35), (8, 1.7)].map(|(replicas, limit)| {
         let world = burst(96_000, 0.02, 128).slowed(|n, _| collapse(n, 32.0));
