@@ -7,19 +7,19 @@ use anyhow::{Context, Result};
 use leveret_rig::{Certificates, Node, Plugin, Proxy};
 use leveret_workload::{Feature, Job, Task, Work};
 
-use crate::contender::Program;
+use crate::contender::{Contender, Program};
 use crate::feeder::Feeder;
 use crate::launcher;
 use crate::measure::Trace;
 use crate::payload::Payload;
 use crate::process::{self, Process};
-use crate::scenario::{Entry, Fault, Queue, Scenario, Spread, Stream, Tasks};
+use crate::scenario::{Entry, Fault, LIMIT, Queue, Scenario, Spread, Stream, Tasks};
 
 const WARMUP_QUEUE: &str = "warmup";
 /// Before a fault or a stream: time for the last acks to arrive and all consumers to subscribe.
 const PAUSE: Duration = Duration::from_secs(1);
-/// About how long Spring takes to start and warm up.
-const SPRING_WARMUP: Duration = Duration::from_millis(2500);
+/// About how long Spring takes to get to its warm-up.
+const JVM_START: Duration = Duration::from_secs(1);
 /// The time between Spring's attempts to reconnect. Outages differ in length by fractions of it,
 /// or the result would hang on where in that period the broker happens to come back.
 const RETRY_PERIOD: Duration = Duration::from_secs(5);
@@ -99,8 +99,8 @@ impl Track {
         };
         let mut feeder = self.prepare(scenario, &job).await?;
 
-        if scenario.rests && entry.contender.program() != Program::Spring {
-            thread::sleep(SPRING_WARMUP);
+        if job.warmup_messages > 0 && entry.contender.program() != Program::Spring {
+            warm_up(&job)?;
         }
         let mut process = Process::spawn(launcher::command(entry.contender, &job)?, job.messages)?;
         let deadline = process.start + entry.cut_off;
@@ -189,10 +189,17 @@ fn warmup_messages(scenario: &Scenario, entry: &Entry) -> u64 {
         (Work::None, _) => 20_000,
         _ => 5000,
     };
-    match entry.contender.program() {
-        Program::Spring => scenario.messages().min(enough),
-        Program::Own(_) | Program::Shove => 0,
-    }
+    let warms = scenario.warms_broker || entry.contender.program() == Program::Spring;
+    if warms { scenario.messages().min(enough) } else { 0 }
+}
+
+/// Does to the broker what Spring's warm-up does, with a process that is not the contender.
+fn warm_up(job: &Job) -> Result<()> {
+    let (queue, messages) = (job.warmup_queue.clone(), job.warmup_messages);
+    let job = Job { queues: vec![queue.clone()], queue, messages, ..job.clone() };
+    thread::sleep(JVM_START);
+    let mut process = Process::spawn(launcher::command(Contender::AmqprsBatch, &job)?, messages)?;
+    process.follow(messages, process.start + LIMIT).map(drop)
 }
 
 /// Sends on a fixed schedule. Waits count from that schedule, so a late send hides nothing.

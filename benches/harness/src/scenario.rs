@@ -31,9 +31,9 @@ pub(crate) struct Scenario {
     pub(crate) shape: Shape,
     /// In the queue at the start.
     pub(crate) backlog: Tasks,
-    /// Whether every contender lets the filled queue rest for as long as Spring's warm-up does. A
-    /// classic queue is some 4% faster after that.
-    pub(crate) rests: bool,
+    /// Whether the warm-up queue is drained before every contender, and not only by Spring. That
+    /// warms the broker too, which counts where it is the limit.
+    pub(crate) warms_broker: bool,
     pub(crate) fault: Option<Fault>,
     pub(crate) stream: Option<Stream>,
     /// Picks the best of a contender's candidate settings.
@@ -167,7 +167,7 @@ impl Scenario {
         self.range = SLOTS.min(*self.range.start())..=SLOTS.min(*self.range.end());
         self.about = "a smoke run, whose figures mean nothing";
         self.targets.clear();
-        self.rests = false;
+        self.warms_broker = false;
         self.entries.dedup_by_key(|entry| entry.contender);
         for entry in &mut self.entries {
             entry.tuning.consumers = entry.tuning.consumers.map(|count| count.min(SLOTS));

@@ -63,7 +63,7 @@ fn scenario(name: &'static str, about: &'static str) -> Scenario {
         feature: Feature::Plain,
         shape: Shape::USUAL,
         backlog: tasks(0, 0.0),
-        rests: false,
+        warms_broker: false,
         fault: None,
         stream: None,
         decisive: Metric::Rate,

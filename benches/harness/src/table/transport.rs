@@ -15,7 +15,7 @@ use crate::target::{Subject, Target};
 pub(super) fn drain() -> Scenario {
     Scenario {
         backlog: tasks(200_000, 0.0),
-        rests: true,
+        warms_broker: true,
         entries: vec![
             plain(LeveretLapin).runs(3),
             plain(LapinBatch).runs(3),
@@ -53,7 +53,6 @@ pub(super) fn drain_quorum() -> Scenario {
         name: "drain-quorum",
         about: "drain, on a quorum queue",
         queue: Queue::Quorum,
-        rests: false,
         ..drain
     }
 }
