@@ -9,6 +9,9 @@ const MIN_RUN: f64 = 4.0;
 /// Where failures are common, the run must also be less likely than this by chance.
 const CHANCE: f64 = 1e-6;
 
+/// Soon for either kind, so that a run by chance costs little.
+const FIRST_PROBE: Duration = Duration::from_millis(100);
+
 /// Opens when message after message fails, and closes on any success.
 ///
 /// While it is open, attempts go ahead one at a time as probes. They count as attempts, so a run
@@ -62,7 +65,7 @@ impl Breaker {
         if !self.is_open() && f64::from(self.run) >= unlikely.max(MIN_RUN) {
             let schedule = |first, longest| {
                 let gap = Duration::from_millis(first);
-                Schedule { next: now + gap, gap, longest: Duration::from_millis(longest) }
+                Schedule { next: now + FIRST_PROBE, gap, longest: Duration::from_millis(longest) }
             };
             self.open = Some([schedule(100, 1000), schedule(1000, 5000)]);
         }
