@@ -1,6 +1,8 @@
 //! Metrics, through the `metrics` facade. No label comes from a message.
 
-use metrics::{Counter, Histogram, Label, counter, gauge, histogram};
+use std::time::Duration;
+
+use metrics::{Counter, Histogram, IntoF64, Label, counter, gauge, histogram};
 
 use super::Attempt;
 use crate::Status;
@@ -19,13 +21,40 @@ struct Handles {
     wait: Histogram,
 }
 
+/// A time that is worked out only if there is a recorder.
+struct Lazy<F>(F);
+
+impl<F: FnOnce() -> Duration> IntoF64 for Lazy<F> {
+    fn into_f64(self) -> f64 {
+        self.0().as_secs_f64()
+    }
+}
+
 impl QueueMeters {
+    #[inline]
     pub(crate) fn record(&mut self, container: &str, attempt: &Attempt<'_>) {
-        let queue = attempt.message.queue();
-        if self.0.len() <= attempt.lane {
-            self.0.resize_with(attempt.lane + 1, || None);
+        let handles = match self.0.get(attempt.lane) {
+            Some(Some(handles)) => handles,
+            _ => self.register(container, attempt),
+        };
+        if attempt.message.attempt() == 1 {
+            handles.consumed.increment(1);
+            handles.wait.record(Lazy(|| *attempt.wait.1 - *attempt.wait.0));
         }
-        let handles = self.0[attempt.lane].get_or_insert_with(|| Handles {
+        match attempt.failure {
+            Some(failure) => Self::record_failure(container, attempt, failure),
+            None => {
+                handles.succeeded.increment(1);
+                handles.time.record(Lazy(|| attempt.time));
+            }
+        }
+    }
+
+    #[cold]
+    fn register(&mut self, container: &str, attempt: &Attempt<'_>) -> &Handles {
+        let queue = attempt.message.queue();
+        self.0.resize_with(self.0.len().max(attempt.lane + 1), || None);
+        self.0[attempt.lane].insert(Handles {
             consumed: counter!(
                 "messaging.client.consumed.messages",
                 labels(container, queue, None)
@@ -33,15 +62,12 @@ impl QueueMeters {
             succeeded: counter!(OUTCOMES, labels(container, queue, Some(("outcome", "succeeded")))),
             time: histogram!(PROCESS_DURATION, labels(container, queue, None)),
             wait: histogram!("leveret.wait.duration", labels(container, queue, None)),
-        });
-        if attempt.message.attempt() == 1 {
-            handles.consumed.increment(1);
-            handles.wait.record(attempt.wait);
-        }
-        let Some(failure) = attempt.failure else {
-            handles.succeeded.increment(1);
-            return handles.time.record(attempt.time);
-        };
+        })
+    }
+
+    #[cold]
+    fn record_failure(container: &str, attempt: &Attempt<'_>, failure: crate::FailureKind) {
+        let queue = attempt.message.queue();
         histogram!(
             PROCESS_DURATION,
             labels(container, queue, Some(("error.type", failure.name())))

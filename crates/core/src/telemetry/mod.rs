@@ -13,7 +13,9 @@ use std::time::Duration;
 
 pub(crate) use meters::{QueueMeters, count_outcome, count_reconnect, set_gauges};
 pub use status::Status;
-use tracing::Span;
+use tokio::time::Instant;
+use tracing::level_filters::LevelFilter;
+use tracing::{Level, Span};
 
 use crate::{FailureKind, Message};
 
@@ -23,14 +25,21 @@ pub(crate) struct Attempt<'a> {
     pub(crate) message: &'a Message,
     /// A small number that stands for its queue.
     pub(crate) lane: usize,
-    /// From its arrival in this process to the start of the handler.
-    pub(crate) wait: Duration,
+    /// Its arrival in this process, and the start of the handler.
+    pub(crate) wait: (&'a Instant, &'a Instant),
     pub(crate) time: Duration,
     pub(crate) failure: Option<FailureKind>,
 }
 
 /// The span of one attempt, with the fields of OpenTelemetry's messaging conventions.
+#[inline]
 pub(crate) fn span(messages: &[Message]) -> Span {
+    let is_wanted = Level::INFO <= tracing::level_filters::STATIC_MAX_LEVEL
+        && Level::INFO <= LevelFilter::current();
+    if is_wanted { new_span(messages) } else { Span::none() }
+}
+
+fn new_span(messages: &[Message]) -> Span {
     let message = &messages[0];
     let span = tracing::info_span!(
         "process",

@@ -28,23 +28,16 @@ pub(super) fn adopt(span: &Span, messages: &[Message]) {
 }
 
 /// Makes `span` the parent of whoever consumes the attempt's replies and other output.
-pub(crate) fn pass_on_all(
-    span: &Span,
-    mut outcome: Outcome,
-    mut output: Vec<Publication>,
-) -> (Outcome, Vec<Publication>) {
-    if !span.is_disabled() {
-        let outcomes = match &mut outcome {
-            Outcome::Each(each) => each,
-            one => std::slice::from_mut(one),
-        };
-        let replies = outcomes.iter_mut().filter_map(|outcome| match outcome {
-            Outcome::Reply(reply) => Some(&mut *reply.0),
-            _ => None,
-        });
-        replies.chain(&mut output).for_each(|message| pass_on(span, message));
-    }
-    (outcome, output)
+pub(crate) fn pass_on_all(span: &Span, outcome: &mut Outcome, output: &mut [Publication]) {
+    let outcomes = match outcome {
+        Outcome::Each(each) => each,
+        one => std::slice::from_mut(one),
+    };
+    let replies = outcomes.iter_mut().filter_map(|outcome| match outcome {
+        Outcome::Reply(reply) => Some(&mut *reply.0),
+        _ => None,
+    });
+    replies.chain(output).for_each(|message| pass_on(span, message));
 }
 
 fn pass_on(span: &Span, message: &mut Publication) {

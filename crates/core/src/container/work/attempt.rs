@@ -54,7 +54,8 @@ impl Crew {
             AckMode::None => run.iter_mut().for_each(|job| job.ack.take().ack()),
         }
         let span = telemetry::span(call.messages());
-        let outcome = {
+        #[cfg_attr(not(feature = "opentelemetry"), expect(unused_mut))]
+        let mut outcome = {
             let handling = span.in_scope(|| engine.stack.top().run(call));
             let mut handling = pin!(handling.instrument(span.clone()));
             // A handler that is done at once needs no timer.
@@ -63,9 +64,12 @@ impl Crew {
                 Poll::Pending => self.oversee(&run[0], origin, handling).await,
             }
         };
-        let output = outbox.map(|outbox| outbox.take()).unwrap_or_default();
+        #[cfg_attr(not(feature = "opentelemetry"), expect(unused_mut))]
+        let mut output = outbox.map(|outbox| outbox.take()).unwrap_or_default();
         #[cfg(feature = "opentelemetry")]
-        let (outcome, output) = telemetry::propagation::pass_on_all(&span, outcome, output);
+        if !span.is_disabled() {
+            telemetry::propagation::pass_on_all(&span, &mut outcome, &mut output);
+        }
         let unsent = match returned {
             None => {
                 watch.ended = Some(Instant::now());

@@ -105,7 +105,7 @@ impl Crew {
             };
             *(if failure.is_some() { &mut tally.failed } else { &mut tally.succeeded }) += 1;
             let attempt =
-                Attempt { message, lane: place.lane, wait: watch.began - *arrived, time, failure };
+                Attempt { message, lane: place.lane, wait: (arrived, &watch.began), time, failure };
             tally.meters.record(&self.engine.name, &attempt);
         }
         drop(tally);
