@@ -240,13 +240,14 @@ impl Channel for LapinChannel {
         let mut confirms = Vec::with_capacity(batch.len());
         for slice in batch.chunks(WRITES_AT_ONCE) {
             for write in Vec::from_iter(slice.iter().map(|message| start(self.send(message)))) {
-                confirms.push(write.await?);
+                // Not `?`: if the channel has ended, an earlier confirm knows why.
+                confirms.push(write.await);
             }
         }
         // lapin may attach a return to the wrong confirm, but always to one of this batch.
         let mut refusal = None;
         for confirm in confirms {
-            match confirm.await.map_err(|error| self.state.explain(error))? {
+            match confirm?.await.map_err(|error| self.state.explain(error))? {
                 Confirmation::Ack(Some(returned)) | Confirmation::Nack(Some(returned)) => {
                     let (exchange, key) = (&returned.exchange, &returned.routing_key);
                     refusal = Some(BackendError::unroutable(exchange.as_str(), key.as_str()));
