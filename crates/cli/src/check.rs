@@ -26,6 +26,7 @@ pub(crate) struct Check {
 enum Finding {
     Unchecked,
     Fine { ready: u32, consumers: u32 },
+    Parked(u32),
     ToBeDeclared,
     Missing,
     Mismatched(String),
@@ -102,6 +103,7 @@ fn queues(settings: &Settings) -> Vec<(String, Need)> {
 }
 
 async fn examine(broker: &Broker, queue: &str, need: Need) -> Result<Finding> {
+    let is_parking = matches!(need, Need::Any);
     let found = match (broker.inspect_queue(queue).await, need) {
         (Ok(None), Need::Exists) => return Ok(Finding::Missing),
         // Declaring what exists only compares.
@@ -109,6 +111,7 @@ async fn examine(broker: &Broker, queue: &str, need: Need) -> Result<Finding> {
         (found, _) => found,
     };
     Ok(match found {
+        Ok(Some(info)) if is_parking && info.ready > 0 => Finding::Parked(info.ready),
         Ok(Some(info)) => Finding::Fine { ready: info.ready, consumers: info.consumers },
         Ok(None) => Finding::ToBeDeclared,
         Err(Error::Mismatch { cause, .. }) => Finding::Mismatched(cause.to_string()),
@@ -132,6 +135,7 @@ impl Finding {
             Self::Fine { ready, consumers } => {
                 ("ok", format!("{ready} ready, {consumers} consuming"))
             }
+            Self::Parked(count) => ("ok", format!("{count} parked; see `leveret parked list`")),
             Self::ToBeDeclared => ("new", "it will be declared at the start".into()),
             Self::Missing => ("missing", "create it, or give the listener a `declare` key".into()),
             Self::Mismatched(answer) => ("mismatched", answer),

@@ -104,6 +104,8 @@ pub enum Event {
     Parked {
         /// Where the message came from.
         queue: String,
+        /// The producer's name for it.
+        message_id: Option<String>,
         /// The last error.
         reason: String,
     },
@@ -159,7 +161,15 @@ impl Event {
             Self::AttemptFailed { queue, attempt, reason, will_retry } => {
                 warn!(container, ?queue, attempt, ?reason, will_retry, "the handler failed");
             }
-            Self::Parked { queue, reason } => error!(container, ?queue, ?reason, "message parked"),
+            Self::Parked { queue, message_id, reason } => {
+                error!(
+                    container,
+                    ?queue,
+                    message_id = message_id.as_ref().map(tracing::field::debug),
+                    ?reason,
+                    "message parked"
+                );
+            }
             Self::Subscribed { queue, consumer_tag } => {
                 info!(container, ?queue, ?consumer_tag, "subscribed")
             }

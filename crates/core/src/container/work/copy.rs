@@ -66,7 +66,11 @@ impl Original {
     fn release(self, engine: &Engine) -> Job {
         let (queue, reason) = (self.job.message.queue().into(), self.reason);
         engine.emit(match self.to {
-            Destination::Parking(_) => Event::Parked { queue, reason },
+            Destination::Parking(_) => Event::Parked {
+                queue,
+                message_id: self.job.message.properties().message_id,
+                reason,
+            },
             Destination::Delay(delay) | Destination::Renewal(delay) => {
                 Event::Delayed { queue, delay }
             }
