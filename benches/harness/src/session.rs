@@ -153,5 +153,5 @@ fn label(entry: &Entry) -> String {
 
 fn brief(scenario: &Scenario, summary: &Summary) -> String {
     let figure = |metric: Metric| format!("{} {}", metric.name(), report::cell(summary, metric));
-    [Metric::Seconds, scenario.decisive].map(figure).join(", ")
+    [Metric::Seconds, scenario.decisive, Metric::CpuUs, Metric::RssMb].map(figure).join(", ")
 }

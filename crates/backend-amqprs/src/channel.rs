@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use amqprs::channel::{
-    BasicConsumeArguments, BasicPublishArguments, BasicQosArguments, ConfirmSelectArguments,
-    ExchangeDeclareArguments, QueueBindArguments, QueueDeclareArguments, QueueDeleteArguments,
+    BasicConsumeArguments, BasicQosArguments, ConfirmSelectArguments, ExchangeDeclareArguments,
+    QueueBindArguments, QueueDeclareArguments, QueueDeleteArguments,
 };
 use leveret_core::amqp::{Binding, Exchange, Publication, Queue, QueueInfo};
 use leveret_core::backend::{
@@ -36,22 +36,6 @@ impl AmqprsChannel {
         // There is no reply only with `no_wait`, which is never set.
         let (name, ready, consumers) = reply.unwrap_or_default();
         Ok(QueueInfo::new(name, ready, consumers))
-    }
-
-    async fn send(&self, batch: &[Publication]) -> Result<()> {
-        let own = |message: &Publication| {
-            let mut route = BasicPublishArguments::new(&message.exchange, &message.routing_key);
-            route.mandatory = message.mandatory;
-            (convert::basic_properties(message), message.body.to_vec(), route)
-        };
-        let batch: Vec<_> = batch.iter().map(own).collect();
-        let sent = self.driver.call(async |client| {
-            for (properties, body, route) in batch {
-                client.basic_publish(properties, body, route).await?;
-            }
-            Ok(())
-        });
-        sent.await
     }
 
     /// Awaits a result that is dropped unsent if the channel ends first.
@@ -113,7 +97,7 @@ impl Channel for AmqprsChannel {
         let cancel = self.driver.consumers.add(&request.consumer_tag);
         let (_, messages) =
             self.driver.call(async |client| client.basic_consume_rx(arguments).await).await?;
-        Ok(Box::new(AmqprsSubscription::new(messages, cancel, self.driver.clone())))
+        Ok(Box::new(AmqprsSubscription::new(messages, &request.queue, cancel, self.driver.clone())))
     }
 
     async fn cancel(&self, consumer_tag: &str) -> Result<()> {
@@ -127,14 +111,14 @@ impl Channel for AmqprsChannel {
 
     async fn publish(&self, batch: &[Publication]) -> Result<()> {
         if batch.is_empty() || self.transactional.load(Ordering::Relaxed) {
-            return self.send(batch).await;
+            return self.driver.publish(batch);
         }
         if self.driver.confirms.lock().is_unused() {
             let select = ConfirmSelectArguments::default();
             self.driver.call(async |client| client.confirm_select(select).await).await?;
         }
         let confirmed = self.driver.confirms.lock().expect(batch.len());
-        self.send(batch).await?;
+        self.driver.publish(batch)?;
         self.outcome(confirmed).await
     }
 

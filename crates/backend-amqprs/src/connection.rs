@@ -17,10 +17,9 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::callbacks::{ChannelEvents, ConnectionEvents};
 use crate::channel::AmqprsChannel;
-use crate::detour::Detour;
 use crate::driver::Driver;
 use crate::error;
-use crate::relay::Relay;
+use crate::relay::{Around, Relay};
 
 /// How long an abandoned handshake may go on. Its last step must not be dropped midway.
 const HANDSHAKE_GRACE: Duration = Duration::from_secs(1);
@@ -47,7 +46,8 @@ enum Request {
 /// What a connection shares with its channels.
 pub(crate) struct Link {
     cause: OnceLock<BackendError>,
-    pub(crate) detour: Arc<Detour>,
+    pub(crate) around: Arc<Around>,
+    pub(crate) frame_max: usize,
     /// Tells the channels to close.
     pub(crate) closing: CancellationToken,
     /// amqprs's reader has exited.
@@ -59,11 +59,14 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    fn new(channel_max: u16, detour: Arc<Detour>) -> Self {
+    fn new(client: &amqprs::connection::Connection, around: Arc<Around>) -> Self {
+        let (channel_max, frame_max) = (client.channel_max(), client.frame_max() as usize);
         let ids = usize::from(if channel_max == 0 { u16::MAX } else { channel_max });
         Self {
             cause: OnceLock::new(),
-            detour,
+            around,
+            // Zero is no limit, and then the least that any broker takes will do.
+            frame_max: frame_max.clamp(4096, 128 * 1024),
             closing: CancellationToken::new(),
             gone: CancellationToken::new(),
             free_ids: Semaphore::new(ids),
@@ -94,13 +97,13 @@ impl Link {
 
 impl AmqprsConnection {
     pub(crate) async fn open(endpoint: &Endpoint) -> Result<Self> {
-        let (relay, detour) = (Relay::open(endpoint).await?, Arc::<Detour>::default());
+        let (relay, around) = (Relay::open(endpoint).await?, Arc::<Around>::default());
         let mut arguments = relay.arguments();
         arguments.virtual_host(&endpoint.vhost).heartbeat(endpoint.heartbeat);
-        let relay = AbortOnDropHandle::new(tokio::spawn(relay.run(detour.clone())));
+        let relay = AbortOnDropHandle::new(tokio::spawn(relay.run(around.clone())));
         let (reply, opened) = oneshot::channel();
         tokio::spawn(async move {
-            run_connection(arguments, detour, reply).await;
+            run_connection(arguments, around, reply).await;
             let _ = timeout(RELAY_GRACE, relay).await;
         });
         opened.await.unwrap_or_else(|_| Err(error::connection_lost()))
@@ -157,7 +160,7 @@ impl Drop for AmqprsConnection {
 /// The life of a connection.
 async fn run_connection(
     arguments: OpenConnectionArguments,
-    detour: Arc<Detour>,
+    around: Arc<Around>,
     mut reply: Reply<AmqprsConnection>,
 ) {
     let mut handshake = pin!(amqprs::connection::Connection::open(&arguments));
@@ -169,7 +172,7 @@ async fn run_connection(
         Ok(client) => client,
         Err(error) => return drop(reply.send(Err(error::classify_connect(error)))),
     };
-    let link = Arc::new(Link::new(client.channel_max(), detour));
+    let link = Arc::new(Link::new(&client, around));
     // If this fails the callback is dropped, which ends the link.
     let _ = client.register_callback(ConnectionEvents(link.clone())).await;
     let (requests, mut inbox) = mpsc::unbounded_channel();
@@ -243,7 +246,7 @@ async fn run_channel(
     let Some(Ok(client)) = opened else {
         return drop(reply.send(Err(link.end(error::connection_lost()))));
     };
-    let (driver, jobs) = Driver::new(client.clone(), link.clone());
+    let (driver, jobs) = Driver::new(client.channel_id(), link.clone());
     // If this fails the callback is dropped, which ends the channel.
     let _ = client.register_callback(ChannelEvents(driver.clone())).await;
     let (report, closed) = oneshot::channel();

@@ -4,12 +4,10 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 
-use amqprs::channel::{
-    BasicAckArguments, BasicCancelArguments, BasicNackArguments, BasicRejectArguments,
-    Channel as Client,
-};
+use amqprs::channel::{BasicCancelArguments, Channel as Client};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use leveret_core::amqp::Publication;
 use leveret_core::backend::{BackendError, ErrorKind, Result, Settlement};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -19,19 +17,21 @@ use crate::confirms::Confirms;
 use crate::connection::Link;
 use crate::detour::Shelf;
 use crate::error;
+use crate::shortcut::{write_message, write_settlement};
 use crate::subscription::Consumers;
 
 pub(crate) type ClientResult<T> = Result<T, amqprs::error::Error>;
 
-pub(crate) enum Job {
-    Settle(Settlement),
-    Call(Box<dyn FnOnce(Client) -> BoxFuture<'static, ()> + Send>),
-}
+pub(crate) type Job = Box<dyn FnOnce(Client) -> BoxFuture<'static, ()> + Send>;
 
 /// What a channel's handle, task, callbacks and subscriptions share.
 pub(crate) struct Driver {
     pub(crate) link: Arc<Link>,
-    gate: Mutex<Gate>,
+    id: u16,
+    /// Why no new work is taken, if it is not. amqprs sends on a closed channel without a check.
+    /// The broker then ends the connection, or applies the frame to a newer channel with that id.
+    /// So every send holds this lock.
+    gate: Mutex<Result<()>>,
     jobs: mpsc::UnboundedSender<Job>,
     /// Tells the task to finish its jobs and close.
     closing: CancellationToken,
@@ -44,24 +44,13 @@ pub(crate) struct Driver {
     pub(crate) shelf: Arc<Shelf>,
 }
 
-/// amqprs sends on a closed channel without a check. The broker then ends the connection, or
-/// applies the frame to a newer channel with that id. So every send holds this lock.
-struct Gate {
-    /// The client for as long as new work is taken, and then why it is not.
-    client: Result<Client>,
-    /// Jobs that the task has yet to finish.
-    backlog: usize,
-}
-
 impl Driver {
-    pub(crate) fn new(
-        client: Client,
-        link: Arc<Link>,
-    ) -> (Arc<Self>, mpsc::UnboundedReceiver<Job>) {
+    pub(crate) fn new(id: u16, link: Arc<Link>) -> (Arc<Self>, mpsc::UnboundedReceiver<Job>) {
         let (jobs, inbox) = mpsc::unbounded_channel();
         let driver = Self {
-            shelf: link.detour.open(client.channel_id()),
-            gate: Mutex::new(Gate { client: Ok(client), backlog: 0 }),
+            shelf: link.around.detour.open(id),
+            id,
+            gate: Mutex::new(Ok(())),
             jobs,
             closing: link.closing.child_token(),
             severed: CancellationToken::new(),
@@ -75,7 +64,7 @@ impl Driver {
 
     /// Fails with the cause once the channel or its connection has ended.
     pub(crate) fn check(&self) -> Result<()> {
-        self.admit(&self.gate.lock()).map(drop)
+        self.admit(&self.gate.lock())
     }
 
     /// Why the channel has ended, for a caller who knows that it has.
@@ -83,25 +72,24 @@ impl Driver {
         self.check().err().unwrap_or_else(error::channel_ended)
     }
 
-    fn admit<'a>(&self, gate: &'a Gate) -> Result<&'a Client> {
-        let client = gate.client.as_ref().map_err(Clone::clone)?;
-        self.link.cause().cloned().map_or(Ok(client), Err)
-    }
-
-    fn enqueue(&self, gate: &mut Gate, job: Job) {
-        gate.backlog += 1;
-        let _ = self.jobs.send(job);
+    fn admit(&self, gate: &Result<()>) -> Result<()> {
+        gate.clone()?;
+        self.link.cause().cloned().map_or(Ok(()), Err)
     }
 
     pub(crate) fn settle(&self, settlement: Settlement) -> Result<()> {
-        let mut gate = self.gate.lock();
-        let client = self.admit(&gate)?;
-        // With nothing ahead of it, the frame can skip our task. If amqprs's bounded queue does
-        // not take it at once, the dropped future has sent nothing.
-        if gate.backlog > 0 || send(client, settlement).now_or_never().is_none() {
-            self.enqueue(&mut gate, Job::Settle(settlement));
-        }
-        Ok(())
+        self.send(|to| write_settlement(to, self.id, settlement))
+    }
+
+    pub(crate) fn publish(&self, batch: &[Publication]) -> Result<()> {
+        let mut frames = Vec::new();
+        batch.iter().for_each(|it| write_message(&mut frames, self.id, self.link.frame_max, it));
+        self.send(|to| if to.is_empty() { *to = frames } else { to.append(&mut frames) })
+    }
+
+    fn send(&self, write: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
+        let gate = self.gate.lock();
+        self.admit(&gate).map(|()| self.link.around.shortcut.add(write))
     }
 
     /// Queues `call` at once. It runs to its end, whether or not the result is awaited.
@@ -114,9 +102,9 @@ impl Driver {
         let (reply, answer) = oneshot::channel();
         let driver = self.clone();
         let job = move |client| async move { drop(reply.send(driver.gated(call(client)).await)) };
-        let mut gate = self.gate.lock();
+        let gate = self.gate.lock();
         if self.admit(&gate).is_ok() {
-            self.enqueue(&mut gate, Job::Call(Box::new(|client| job(client).boxed())));
+            let _ = self.jobs.send(Box::new(|client| job(client).boxed()));
         }
         answer.map(|answer| answer.unwrap_or_else(|_| Err(self.cause())))
     }
@@ -129,9 +117,9 @@ impl Driver {
     /// Refuses new work, and has the task close the channel behind the work that it has.
     pub(crate) fn start_close(&self) -> Result<()> {
         let mut gate = self.gate.lock();
-        let was_open = self.admit(&gate).map(drop);
+        let was_open = self.admit(&gate);
         let closed = BackendError::new(ErrorKind::Channel, "the channel is closed");
-        gate.client = Err(was_open.clone().err().unwrap_or(closed));
+        *gate = Err(was_open.clone().err().unwrap_or(closed));
         self.closing.cancel();
         was_open
     }
@@ -162,7 +150,7 @@ impl Driver {
     fn sever(&self, cause: BackendError) {
         let mut gate = self.gate.lock();
         if !self.severed.is_cancelled() {
-            gate.client = Err(cause);
+            *gate = Err(cause);
             self.severed.cancel();
             self.closing.cancel();
         }
@@ -196,37 +184,17 @@ impl Driver {
         mut jobs: mpsc::UnboundedReceiver<Job>,
     ) -> Result<()> {
         while let Some(Some(job)) = self.closing.run_until_cancelled(jobs.recv()).await {
-            self.perform(&client, job).await;
+            job(client.clone()).await;
         }
         let _ = self.start_close();
         jobs.close();
         while let Some(job) = jobs.recv().await {
-            self.perform(&client, job).await;
+            job(client.clone()).await;
         }
         // amqprs loses the connection when our close crosses the broker's. A round trip with no
         // effect first draws out any refusal of an earlier settlement or publish.
         self.gated(cancel(&client, "")).await?;
         self.gated(client.close()).await
-    }
-
-    async fn perform(&self, client: &Client, job: Job) {
-        match job {
-            Job::Settle(settlement) => drop(self.gated(send(client, settlement)).await),
-            Job::Call(call) => call(client.clone()).await,
-        }
-        self.gate.lock().backlog -= 1;
-    }
-}
-
-async fn send(client: &Client, settlement: Settlement) -> ClientResult<()> {
-    match settlement {
-        Settlement::Ack(tag) => client.basic_ack(BasicAckArguments::new(tag, false)).await,
-        Settlement::AckUpTo(tag) => client.basic_ack(BasicAckArguments::new(tag, true)).await,
-        Settlement::HandBack(tag) => {
-            client.basic_nack(BasicNackArguments::new(tag, false, true)).await
-        }
-        Settlement::Requeue(tag) => client.basic_reject(BasicRejectArguments::new(tag, true)).await,
-        Settlement::Reject(tag) => client.basic_reject(BasicRejectArguments::new(tag, false)).await,
     }
 }
 

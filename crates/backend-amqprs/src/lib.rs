@@ -5,7 +5,8 @@
 //! amqprs opens its own socket, ends the connection on any text that is not UTF-8, and overflows
 //! its stack on deeply nested headers. So each connection passes through a relay in this process,
 //! on a loopback port, which repairs such messages and does TLS.
-//! Bodies go from the relay straight to their deliveries, so the hop costs next to nothing.
+//! Bodies go from the relay straight to their deliveries, and settlements and published messages
+//! straight to the relay, so the hop costs next to nothing.
 //!
 //! # Limits of the client
 //!
@@ -13,8 +14,6 @@
 //!   [`Connection::channel_limit`].
 //! - When the broker closes a channel that is consuming, its subscriptions end half a second
 //!   later. A delivery that is still under way by then ends the connection.
-//! - A connection that ends while its socket is full keeps the socket and one task until the
-//!   broker reads again or TCP gives up.
 
 // amqprs panics, or ends the connection, if a call is dropped midway or a frame follows a
 // channel's close. So a task owns each connection and each channel, and runs every call to its
@@ -28,7 +27,9 @@ mod convert;
 mod detour;
 mod driver;
 mod error;
+mod frame;
 mod relay;
+mod shortcut;
 mod subscription;
 
 use leveret_core::backend::{Backend, Connection, Endpoint, Result, async_trait};

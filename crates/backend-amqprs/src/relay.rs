@@ -18,13 +18,21 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::Instant;
 
 use crate::detour::Detour;
+use crate::frame::{self, METHOD, Reader};
+use crate::shortcut::Shortcut;
 
 const GREETING: &[u8; 8] = b"AMQP\0\0\x09\x01";
 const HEARTBEAT: [u8; 8] = [8, 0, 0, 0, 0, 0, 0, 0xce];
 /// The longest that amqprs hears nothing while a body arrives.
 const SILENCE: Duration = Duration::from_millis(500);
-/// Holds two frames of the usual largest size.
-const BUFFER_SIZE: usize = 256 * 1024;
+const WRITE_SIZE: usize = 64 * 1024;
+
+/// What goes around amqprs, on one connection.
+#[derive(Default)]
+pub(crate) struct Around {
+    pub(crate) detour: Detour,
+    pub(crate) shortcut: Shortcut,
+}
 
 /// A connection to the broker that waits for amqprs.
 pub(crate) struct Relay {
@@ -70,7 +78,7 @@ impl Relay {
     }
 
     /// Carries the bytes of both sides until both have ended.
-    pub(crate) async fn run(self, detour: Arc<Detour>) -> io::Result<()> {
+    pub(crate) async fn run(self, around: Arc<Around>) -> io::Result<()> {
         let Self { key, listener, mut broker, start, start_ok, .. } = self;
         let (mut client, _) = listener.accept().await?;
         drop(listener);
@@ -79,7 +87,10 @@ impl Relay {
         broker.flush().await?;
         let (from_client, to_client) = client.split();
         let (from_broker, to_broker) = tokio::io::split(broker);
-        tokio::join!(carry_in(from_broker, to_client, &detour), carry_out(from_client, to_broker));
+        tokio::join!(
+            carry_in(Reader::new(from_broker), to_client, &around.detour),
+            carry_out(Reader::new(from_client), to_broker, &around.shortcut),
+        );
         Ok(())
     }
 }
@@ -95,21 +106,13 @@ async fn admit(client: &mut TcpStream, start: &[u8], key: &str) -> io::Result<()
 
 /// An error is passed on as the end of the stream, behind all that came before it.
 async fn carry_in(
-    mut from: impl AsyncRead + Unpin,
+    mut from: Reader<impl AsyncRead + Unpin>,
     mut to: impl AsyncWrite + Unpin,
     detour: &Detour,
 ) {
-    let (mut buffer, mut filled) = (vec![0; BUFFER_SIZE], 0);
     let (mut frames, mut told) = (Vec::new(), Instant::now());
-    while let Ok(count @ 1..) = from.read(&mut buffer[filled..]).await {
-        filled += count;
-        let whole = detour.sift(&buffer[..filled], &mut frames);
-        if whole > 0 {
-            buffer.copy_within(whole..filled, 0);
-            filled -= whole;
-        } else if filled == buffer.len() {
-            buffer.resize(2 * filled, 0);
-        }
+    while from.fill().await {
+        detour.sift(from.frames(), &mut frames);
         if frames.is_empty() && told.elapsed() > SILENCE {
             frames.extend(HEARTBEAT);
         }
@@ -122,13 +125,32 @@ async fn carry_in(
     let _ = to.shutdown().await;
 }
 
-async fn carry_out(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
-    let mut buffer = vec![0; BUFFER_SIZE];
-    while let Ok(count @ 1..) = from.read(&mut buffer).await
-        && to.write_all(&buffer[..count]).await.is_ok()
-        && to.flush().await.is_ok()
-    {}
+async fn carry_out(
+    mut from: Reader<impl AsyncRead + Unpin>,
+    mut to: impl AsyncWrite + Unpin,
+    shortcut: &Shortcut,
+) {
+    while tokio::select! {
+        biased;
+        is_open = from.fill() => is_open,
+        () = shortcut.added.notified() => true,
+    } {
+        // Taken after the read, so that it has all that should go before amqprs's frames.
+        let mut frames = shortcut.take();
+        from.frames().for_each(|frame| frames.extend(frame.0));
+        if send(&mut to, &frames).await.is_err() {
+            break;
+        }
+    }
     let _ = to.shutdown().await;
+}
+
+/// In pieces, since a [`Transport`] keeps room for the largest that it was given.
+async fn send(to: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
+    for piece in bytes.chunks(WRITE_SIZE) {
+        to.write_all(piece).await?;
+    }
+    to.flush().await
 }
 
 /// Reads one frame of the handshake.
@@ -161,14 +183,10 @@ fn start_ok(endpoint: &Endpoint) -> Vec<u8> {
         true => ("EXTERNAL", String::new()),
         false => ("PLAIN", format!("\0{}\0{}", endpoint.username, endpoint.password())),
     };
-    let method = [
-        vec![0, 10, 0, 11],
-        long(&properties.concat()),
-        short(mechanism),
-        long(response.as_bytes()),
-        short("en_US"),
-    ];
-    [&[1, 0, 0], &long(&method.concat())[..], &[0xce]].concat()
+    let (mut frame, response) = (Vec::new(), long(response.as_bytes()));
+    let fields = [long(&properties.concat()), short(mechanism), response, short("en_US")];
+    frame::write(&mut frame, METHOD, 0, &[&[0, 10, 0, 11], &fields.concat()]);
+    frame
 }
 
 #[cfg(test)]

@@ -42,6 +42,7 @@ impl Consumers {
 
 pub(crate) struct AmqprsSubscription {
     messages: UnboundedReceiver<ConsumerMessage>,
+    queue: Arc<str>,
     batch: Vec<ConsumerMessage>,
     cancel: Arc<OnceLock<End>>,
     end: Option<End>,
@@ -51,10 +52,11 @@ pub(crate) struct AmqprsSubscription {
 impl AmqprsSubscription {
     pub(crate) fn new(
         messages: UnboundedReceiver<ConsumerMessage>,
+        queue: &str,
         cancel: Arc<OnceLock<End>>,
         driver: Arc<Driver>,
     ) -> Self {
-        Self { messages, batch: Vec::new(), cancel, end: None, driver }
+        Self { messages, queue: queue.into(), batch: Vec::new(), cancel, end: None, driver }
     }
 }
 
@@ -76,7 +78,8 @@ impl Subscription for AmqprsSubscription {
             // The parts are optional only while amqprs assembles the message.
             let (method, properties) = message.deliver.zip(message.basic_properties)?;
             let body = shelf.remove(&method.delivery_tag()).unwrap_or_default(); // Or it is empty.
-            Some(Arc::new(AmqprsDelivery { method, properties, body }) as Arc<dyn Delivery>)
+            let queue = self.queue.clone();
+            Some(Arc::new(AmqprsDelivery { method, properties, body, queue }) as Arc<dyn Delivery>)
         }));
         Poll::Ready(Ok(()))
     }
@@ -86,6 +89,7 @@ struct AmqprsDelivery {
     method: Deliver,
     properties: BasicProperties,
     body: Body,
+    queue: Arc<str>,
 }
 
 impl AmqprsDelivery {
@@ -125,6 +129,10 @@ impl Delivery for AmqprsDelivery {
 
     fn headers(&self) -> Table {
         self.properties.headers().map(convert::table).unwrap_or_default()
+    }
+
+    fn queue(&self) -> Option<&str> {
+        Some(&self.queue)
     }
 
     fn defect(&self) -> Option<&str> {

@@ -14,6 +14,7 @@ use crate::convert;
 
 pub(crate) struct LapinSubscription {
     consumer: Consumer,
+    queue: Arc<str>,
     channel: Arc<ChannelState>,
     /// lapin's stream reports its end once, and is pending ever after.
     end: Option<End>,
@@ -21,7 +22,7 @@ pub(crate) struct LapinSubscription {
 
 impl LapinSubscription {
     pub(crate) fn new(consumer: Consumer, channel: Arc<ChannelState>) -> Self {
-        Self { consumer, channel, end: None }
+        Self { queue: consumer.queue().as_str().into(), consumer, channel, end: None }
     }
 
     /// lapin ends the stream in the same way for our cancel, the broker's and our close.
@@ -43,7 +44,9 @@ impl Subscription for LapinSubscription {
         let before = out.len();
         while self.end.is_none() {
             match self.consumer.poll_next_unpin(cx) {
-                Poll::Ready(Some(Ok(delivery))) => out.push(Arc::new(LapinDelivery(delivery))),
+                Poll::Ready(Some(Ok(inner))) => {
+                    out.push(Arc::new(LapinDelivery { inner, queue: self.queue.clone() }))
+                }
                 Poll::Ready(Some(Err(error))) => {
                     self.end = Some(End::Closed(self.channel.explain(error)));
                 }
@@ -61,43 +64,50 @@ impl Subscription for LapinSubscription {
     }
 }
 
-struct LapinDelivery(lapin::message::Delivery);
+struct LapinDelivery {
+    inner: lapin::message::Delivery,
+    queue: Arc<str>,
+}
 
 impl Delivery for LapinDelivery {
     fn tag(&self) -> u64 {
-        self.0.delivery_tag
+        self.inner.delivery_tag
     }
 
     fn redelivered(&self) -> bool {
-        self.0.redelivered
+        self.inner.redelivered
     }
 
     fn exchange(&self) -> &str {
-        self.0.exchange.as_str()
+        self.inner.exchange.as_str()
     }
 
     fn routing_key(&self) -> &str {
-        self.0.routing_key.as_str()
+        self.inner.routing_key.as_str()
     }
 
     fn body(&self) -> &[u8] {
-        &self.0.data
+        &self.inner.data
     }
 
     fn properties(&self) -> Properties {
-        convert::properties(&self.0.properties)
+        convert::properties(&self.inner.properties)
     }
 
     fn header(&self, name: &str) -> Option<Value> {
-        self.0.properties.headers().as_ref()?.inner().get(name).map(convert::value)
+        self.inner.properties.headers().as_ref()?.inner().get(name).map(convert::value)
     }
 
     fn headers(&self) -> Table {
-        self.0.properties.headers().as_ref().map(convert::table).unwrap_or_default()
+        self.inner.properties.headers().as_ref().map(convert::table).unwrap_or_default()
+    }
+
+    fn queue(&self) -> Option<&str> {
+        Some(&self.queue)
     }
 
     fn defect(&self) -> Option<&str> {
-        let reason = self.0.properties.headers().as_ref()?.inner().get(DEFECT)?;
+        let reason = self.inner.properties.headers().as_ref()?.inner().get(DEFECT)?;
         str::from_utf8(reason.as_long_string()?.as_bytes()).ok()
     }
 }

@@ -21,6 +21,16 @@ pub(crate) fn default_parking_name(queue: &str) -> String {
     format!("{queue}.parked")
 }
 
+fn delay_name(queue: &str, delay: Duration) -> String {
+    format!("{queue}.retry.{}ms", delay.as_millis())
+}
+
+/// The queues that the failures of `queue` go to.
+pub(crate) fn queues(queue: &str, parking: Option<String>, delays: &[Duration]) -> Vec<Queue> {
+    let delays = delays.iter().map(|delay| delay_queue(queue, *delay));
+    parking.map(|name| parking_queue(&name)).into_iter().chain(delays).collect()
+}
+
 pub(crate) fn parking_queue(name: &str) -> Queue {
     Queue::quorum(name)
         // Before RabbitMQ 4.0, -1 does not mean "no limit". This does in effect, on any version.
@@ -31,9 +41,8 @@ pub(crate) fn parking_queue(name: &str) -> Queue {
 
 /// One queue for each delay, since messages expire only at the head.
 pub(crate) fn delay_queue(queue: &str, delay: Duration) -> Queue {
-    let millis = i64::try_from(delay.as_millis()).unwrap_or(i64::MAX);
-    Queue::quorum(format!("{queue}.retry.{millis}ms"))
-        .argument("x-message-ttl", millis)
+    Queue::quorum(delay_name(queue, delay))
+        .argument("x-message-ttl", i64::try_from(delay.as_millis()).unwrap_or(i64::MAX))
         .argument("x-dead-letter-exchange", "")
         .argument("x-dead-letter-routing-key", queue)
         // Without these two, the way back may lose messages.
@@ -61,13 +70,13 @@ pub(crate) fn parked(message: &Message, parking: &str, reason: &str) -> Publicat
 
 /// Whether a delayed copy can be sent, with the notes without which it would be retried for ever.
 pub(crate) fn can_delay(message: &Message, delay: Duration) -> bool {
-    let copy = delayed(message, &delay_queue(message.queue(), delay).name, "");
+    let copy = delayed(message, delay, "");
     copy.headers.contains_key(EXCHANGE) && copy.check().is_ok()
 }
 
-pub(crate) fn delayed(message: &Message, delay_queue: &str, reason: &str) -> Publication {
+pub(crate) fn delayed(message: &Message, delay: Duration, reason: &str) -> Publication {
     let own = [(RETRY, i64::from(message.attempt()).into())];
-    let mut copy = copy(message, delay_queue, reason, own, DELAYED_SPARE);
+    let mut copy = copy(message, &delay_name(message.queue(), delay), reason, own, DELAYED_SPARE);
     // RabbitMQ 3 drops a message that expires into a queue that it has expired from before.
     if let Some(deaths) = copy.headers.remove("x-death").filter(|_| !was_delayed(message)) {
         copy.headers.insert(DEATH.into(), deaths);

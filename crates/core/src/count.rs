@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 /// Adds to a count for as long as it lives.
 pub(crate) struct Counted<'a>(&'a AtomicUsize, usize);
@@ -20,5 +21,15 @@ impl<'a> Counted<'a> {
 impl Drop for Counted<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(self.1, SeqCst);
+    }
+}
+
+/// Waits until `count` is zero. It sleeps first, so that a task that was just spawned gets counted.
+pub(crate) async fn emptied(count: &AtomicUsize) {
+    loop {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        if count.load(SeqCst) == 0 {
+            break;
+        }
     }
 }

@@ -37,6 +37,10 @@ impl Delivery for NativeMessage {
     }
 
     fn header(&self, name: &str) -> Option<Value> {
+        // The core asks each message for a header or two, and many have nothing but a body.
+        if self.sections[..Section::Data as usize] == [0; Section::Data as usize] {
+            return None;
+        }
         let annotation = || {
             let found = self.section(Section::Annotations).get(name);
             found.filter(|value| is_header(name, *value))

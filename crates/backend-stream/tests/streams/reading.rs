@@ -130,7 +130,8 @@ async fn reading_resumes_after_a_cut(site: Site) {
     let (container, seen) = site.watch(site.unnamed().start_at(Start::Next)).await;
     // Once before it has an offset to go by, and once after.
     for numbers in [0..50, 50..100] {
-        site.write_unseen(numbers.clone()).await;
+        site.cut();
+        site.write(numbers.clone()).await;
         seen.are_at_first(0..numbers.end).await;
     }
     let seen = seen.count(100).await;

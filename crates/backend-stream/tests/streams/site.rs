@@ -103,15 +103,6 @@ impl Site {
         }
     }
 
-    /// Cuts the reader off, and writes before it can come back.
-    pub(crate) async fn write_unseen(&self, numbers: Range<u64>) {
-        let proxy = if let Wire::Proxy(proxy) = &self.wire { Some(proxy) } else { None };
-        proxy.inspect(|proxy| proxy.refuse());
-        self.cut();
-        self.write(numbers).await;
-        proxy.inspect(|proxy| proxy.accept().unwrap());
-    }
-
     pub(crate) fn unnamed(&self) -> Streams {
         let streams = self.reader.streams().start_at(Start::First);
         self.native.iter().cloned().fold(streams, Streams::protocol)

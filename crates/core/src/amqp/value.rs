@@ -162,7 +162,9 @@ fn mend_at(table: &mut Table, depth: usize) {
 
 /// Clients receive NUL in a short string, but do not send it.
 pub(super) fn mend_name(name: &mut String) {
-    *name = name.replace('\0', "\\0");
+    if name.contains('\0') {
+        *name = name.replace('\0', "\\0");
+    }
     name.truncate(name.floor_char_boundary(255));
 }
 

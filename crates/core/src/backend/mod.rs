@@ -185,6 +185,11 @@ pub trait Delivery: Send + Sync + 'static {
     /// All headers.
     fn headers(&self) -> Table;
 
+    /// The queue that was subscribed to. Saying so spares the core a wrapper for each message.
+    fn queue(&self) -> Option<&str> {
+        None
+    }
+
     /// Why the message could not be read whole, if it could not. A container then gives up on it
     /// with this reason, without calling the handler.
     fn defect(&self) -> Option<&str> {

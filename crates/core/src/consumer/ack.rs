@@ -6,8 +6,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::Origin;
 use super::window::Window;
+use super::{Job, Origin, Together};
 use crate::amqp::Publication;
 use crate::backend::Settlement;
 
@@ -29,8 +29,8 @@ use crate::backend::Settlement;
 pub struct Ack {
     /// `None` once settled.
     claim: Option<Claim>,
-    /// Where the right goes if it is dropped unused.
-    lender: Option<oneshot::Sender<Ack>>,
+    /// Where the right goes if it is dropped unused. Boxed, since every message has room for it.
+    lender: Option<Box<oneshot::Sender<Ack>>>,
 }
 
 enum Claim {
@@ -116,7 +116,7 @@ impl Ack {
     /// unsettled, and an error once it is settled.
     pub(crate) fn lend(&mut self) -> (Self, oneshot::Receiver<Self>) {
         let (lender, returned) = oneshot::channel();
-        (Self { claim: self.claim.take(), lender: Some(lender) }, returned)
+        (Self { claim: self.claim.take(), lender: Some(lender.into()) }, returned)
     }
 
     /// Whether this is for one item of a producer batch.
@@ -146,21 +146,29 @@ impl Ack {
         })
     }
 
-    fn window(&self) -> Option<&Arc<Window>> {
+    pub(super) fn window(&self) -> Option<&Arc<Window>> {
         match self.claim.as_ref()? {
             Claim::Whole { window, .. } => Some(window),
             Claim::Part(split) => split.whole.window(),
         }
     }
 
+    /// Moves the right out, if it is to a whole message.
+    fn take_whole(&mut self) -> Option<(Arc<Window>, u64)> {
+        match self.claim.take_if(|claim| matches!(claim, Claim::Whole { .. }))? {
+            Claim::Whole { window, tag } => Some((window, tag)),
+            Claim::Part(_) => None,
+        }
+    }
+
     fn settle(&mut self, verdict: Verdict) {
         match self.claim.take() {
-            Some(Claim::Whole { window, tag }) => window.settle(match verdict {
+            Some(Claim::Whole { window, tag }) => window.settle(&[match verdict {
                 Verdict::Ack => Settlement::Ack(tag),
                 Verdict::Reject => Settlement::Reject(tag),
                 Verdict::HandBack => Settlement::HandBack(tag),
                 Verdict::Requeue => Settlement::Requeue(tag),
-            }),
+            }]),
             Some(Claim::Part(split)) => {
                 let mut shared = split.verdict.lock();
                 *shared = verdict.max(*shared);
@@ -170,11 +178,32 @@ impl Ack {
     }
 }
 
+/// Acks all of `jobs`, which it empties. The acks leave together, and those of one window take
+/// its locks once.
+pub(crate) fn ack_all(jobs: &mut Vec<Job>) {
+    let _together = Together::of(jobs);
+    if let [_, _, ..] = jobs[..] {
+        let mut acks = Vec::with_capacity(jobs.len());
+        let mut claims = jobs.iter_mut().filter_map(|job| job.ack.take_whole()).peekable();
+        while let Some((window, tag)) = claims.next() {
+            acks.push(Settlement::Ack(tag));
+            if claims.peek().is_none_or(|(next, _)| !Arc::ptr_eq(next, &window)) {
+                window.settle(&acks);
+                acks.clear();
+            }
+        }
+    }
+    jobs.iter_mut().for_each(|job| job.ack.settle(Verdict::Ack));
+    jobs.clear();
+}
+
 impl Drop for Ack {
     fn drop(&mut self) {
-        match self.lender.take() {
-            Some(lender) if self.claim.is_some() => drop(lender.send(self.take())),
-            _ => self.settle(Verdict::HandBack),
+        if self.claim.is_some() {
+            match self.lender.take() {
+                Some(lender) => drop(lender.send(self.take())),
+                None => self.settle(Verdict::HandBack),
+            }
         }
     }
 }

@@ -1,7 +1,9 @@
 //! Which waiting message goes next: queues take turns, and a key runs one message at a time.
 
+use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, VecDeque};
+
+use foldhash::{HashMap, HashMapExt};
 
 /// Where an item waits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -1,5 +1,6 @@
 //! The blocking queue between subscriptions and whoever handles their messages.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
@@ -76,35 +77,48 @@ impl Buffer {
 
     /// Whoever hears of the jobs through `announce` cannot get others in ahead of them.
     pub(super) fn extend(&self, jobs: impl IntoIterator<Item = Job>, announce: impl FnOnce()) {
-        self.add(|backlog| {
+        self.wake(self.add(|backlog| {
             announce();
             jobs.into_iter().for_each(|job| backlog.push(job));
-        });
+        }));
     }
 
     /// Returns taken jobs to the head of the line, in their order.
     pub(crate) fn put_back(&self, jobs: impl DoubleEndedIterator<Item = Job>) {
-        self.add(|backlog| jobs.rev().for_each(|job| backlog.put_back(job)));
+        self.wake(self.add(|backlog| jobs.rev().for_each(|job| backlog.put_back(job))));
     }
 
-    /// Lets the next message with this key run.
-    pub(crate) fn release(&self, key: u64) {
-        self.add(|backlog| backlog.release(key));
+    /// Lets the next message of each key run. If the caller `goes_on` to take one, nobody is woken
+    /// for that.
+    pub(crate) fn release(&self, keys: impl Iterator<Item = u64>, goes_on: bool) {
+        let added = self.add(|backlog| keys.for_each(|key| backlog.release(key)));
+        self.wake(added.saturating_sub(goes_on.into()));
     }
 
-    fn add(&self, change: impl FnOnce(&mut Backlog<Job>)) {
+    /// Says how many more jobs could be taken.
+    fn add(&self, change: impl FnOnce(&mut Backlog<Job>)) -> usize {
         let mut backlog = self.backlog.lock();
         let before = backlog.ready();
         change(&mut backlog);
-        let added = backlog.ready() - before;
-        drop(backlog);
-        // One taker for each, all at once: were each to wake the next, tokio would keep that one
-        // on the waker's thread, behind a handler that may be computing.
-        (0..added.min(self.takers.load(SeqCst))).for_each(|_| self.arrival.notify_one());
+        backlog.ready() - before
+    }
+
+    /// One taker for each job, all at once: were each to wake the next, tokio would keep that one
+    /// on the waker's thread, behind a handler that may be computing.
+    fn wake(&self, jobs: usize) {
+        (0..jobs.min(self.takers.load(SeqCst))).for_each(|_| self.arrival.notify_one());
     }
 
     pub(crate) fn try_take(&self) -> Option<Job> {
         self.backlog.lock().pop()
+    }
+
+    /// Moves up to `count` jobs to the end of `line`, and says how many.
+    pub(crate) fn take_many(&self, count: usize, line: &mut VecDeque<Job>) -> usize {
+        let mut backlog = self.backlog.lock();
+        let count = count.min(backlog.ready());
+        line.extend((0..count).map_while(|_| backlog.pop()));
+        count
     }
 
     /// Cancel safe.

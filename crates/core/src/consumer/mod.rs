@@ -19,9 +19,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use ack::Ack;
+pub(crate) use ack::ack_all;
 pub(crate) use buffer::{Buffer, Job, KeyFn, Progress};
 pub(crate) use options::Options;
-pub(crate) use origin::Origin;
+pub(crate) use origin::{Origin, Together};
 use settler::Settler;
 use subscription::{Outlet, Subscription};
 use tokio::sync::Notify;

@@ -6,6 +6,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::Job;
+use super::settler::Settler;
 use super::window::Window;
 use crate::amqp::Publication;
 use crate::backend::{BackendError, ErrorKind};
@@ -35,16 +37,29 @@ impl Origin {
         self.0.settler.ended.clone()
     }
 
-    /// Lets all that `settle` settles leave together.
-    pub(crate) fn together<T>(&self, settle: impl FnOnce() -> T) -> T {
-        self.0.settler.together(settle)
-    }
-
     /// On a transacted channel: commits `publications` together with whatever `settle` settles.
     pub(crate) fn commit_with(&self, publications: Vec<Publication>, settle: impl FnOnce()) {
         match &self.0.settler.committer {
             Some(committer) => committer.add(publications, settle),
             None => unreachable!("only a transacted container commits"),
         }
+    }
+}
+
+/// All that is settled on a channel while this lives leaves together.
+pub(crate) struct Together(Arc<Settler>);
+
+impl Together {
+    /// `None` if there are not several jobs.
+    pub(crate) fn of(jobs: &[Job]) -> Option<Self> {
+        let settler = &jobs.get(1)?.ack.window()?.settler;
+        settler.begin_batch();
+        Some(Self(settler.clone()))
+    }
+}
+
+impl Drop for Together {
+    fn drop(&mut self) {
+        self.0.end_batch();
     }
 }

@@ -19,6 +19,8 @@ use crate::broker::Link;
 
 /// The longest that a finished message waits for company, unless the user says otherwise.
 const LINGER: Duration = Duration::from_millis(1);
+/// A cumulative ack for more messages saves nothing, and makes the broker work in fits.
+const FLUSH_AT: usize = 64;
 
 /// Every handle on a delivery points at the settler of its channel, and a recovered channel gets
 /// a new one. That is why a tag cannot reach a later channel.
@@ -87,16 +89,18 @@ impl Settler {
     }
 
     /// Never waits, and may be called from any thread.
-    pub(super) fn settle(&self, settlement: Settlement) {
+    pub(super) fn settle(&self, settlements: &[Settlement]) {
         let mut state = self.state.lock();
         if self.is_void() {
             drop(state);
-            return self.options.observe(settlement, self.cause.get());
+            return settlements.iter().for_each(|it| self.options.observe(*it, self.cause.get()));
         }
-        if state.keep_returns && matches!(settlement, Settlement::HandBack(_)) {
+        let (before, keep_returns) = (state.ledger.pending(), state.keep_returns);
+        let is_kept = |it: &Settlement| keep_returns && matches!(it, Settlement::HandBack(_));
+        settlements.iter().filter(|it| !is_kept(it)).for_each(|it| state.ledger.record(*it));
+        if state.ledger.pending() == before {
             return;
         }
-        state.ledger.record(settlement);
         let was_quiet = !std::mem::replace(&mut state.lingering, true);
         if was_quiet {
             self.linger.notify_one();
@@ -105,7 +109,7 @@ impl Settler {
             None => was_quiet || state.ledger.pending() >= state.flush_at,
             Some(batch) => {
                 state.ledger.pending() >= batch.size.into()
-                    || !matches!(settlement, Settlement::Ack(_))
+                    || !settlements.iter().all(|it| matches!(it, Settlement::Ack(_)))
             }
         };
         if is_due && state.batches > 0 {
@@ -115,15 +119,17 @@ impl Settler {
         }
     }
 
-    pub(super) fn together<T>(&self, settle: impl FnOnce() -> T) -> T {
+    /// Puts flushes off until the matching [`Self::end_batch`].
+    pub(super) fn begin_batch(&self) {
         self.state.lock().batches += 1;
-        let result = settle();
+    }
+
+    pub(super) fn end_batch(&self) {
         let mut state = self.state.lock();
         state.batches -= 1;
         if std::mem::take(&mut state.is_overdue) {
             self.flush_locked(&mut state);
         }
-        result
     }
 
     pub(super) fn flush(&self) {
@@ -160,9 +166,9 @@ impl Settler {
         if self.is_void() { Err(self.ended().await) } else { self.link.close().await }
     }
 
-    /// Flushes early enough that the broker never runs out of `credit`.
+    /// Flushes early enough that the broker never runs out of `credit`, and gets it back evenly.
     pub(super) fn fit_to(&self, credit: usize) {
-        self.state.lock().flush_at = credit / 4;
+        self.state.lock().flush_at = (credit / 4).min(FLUSH_AT).max(credit / 16);
     }
 
     /// Leaves handed-back messages for the close of the channel, which returns them all at once

@@ -101,7 +101,7 @@ async fn pump(
         // Built outside the buffer's lock, since the key comes from the user's code.
         jobs.extend(deliveries.drain(..).map(|delivery| {
             let ack = Ack::new(window.clone(), delivery.tag());
-            let message = Message::new(delivery, queue.clone());
+            let message = Message::new(delivery, queue);
             let key = buffer.key.as_ref().map(|key| key(&message));
             Job { message, ack, place: Place { lane, key }, arrived, progress: Default::default() }
         }));

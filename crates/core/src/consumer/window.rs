@@ -51,15 +51,15 @@ impl Window {
         self.changed.notify_one();
     }
 
-    pub(super) fn settle(&self, settlement: Settlement) {
+    pub(super) fn settle(&self, settlements: &[Settlement]) {
         let mut state = self.state.lock();
-        state.traffic.finished += 1;
+        state.traffic.finished += settlements.len() as u64;
         if let Some(held) = &mut state.held {
-            held.push(settlement);
+            held.extend(settlements);
             self.changed.notify_one();
         } else {
             drop(state);
-            self.settler.settle(settlement);
+            self.settler.settle(settlements);
         }
     }
 
@@ -102,7 +102,7 @@ impl Seal<'_> {
 impl Drop for Seal<'_> {
     fn drop(&mut self) {
         let held = self.0.state.lock().held.take();
-        held.into_iter().flatten().for_each(|settlement| self.0.settler.settle(settlement));
+        self.0.settler.settle(&held.unwrap_or_default());
         self.0.settler.flush();
     }
 }

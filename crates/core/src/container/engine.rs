@@ -11,6 +11,7 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::Event;
+use super::copying::Copying;
 use super::event::Audience;
 use super::gate::Gate;
 use super::health::Board;
@@ -84,6 +85,7 @@ pub(super) struct Engine {
     pub(super) receive_timeout: Option<Duration>,
     pub(super) topology: Topology,
     pub(super) gate: Gate,
+    pub(super) copying: Copying,
     pub(super) memory: Memory,
     /// Held through the consume delay.
     pub(super) subscribing: tokio::sync::Mutex<()>,
@@ -139,6 +141,7 @@ impl Engine {
             consumer: Arc::new(consumer),
             key: parts.key,
             receive_timeout,
+            copying: Copying::default(),
             memory: Memory::default(),
             subscribing: tokio::sync::Mutex::default(),
             apart: OnceLock::new(),

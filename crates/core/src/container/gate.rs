@@ -1,18 +1,16 @@
 //! The gate that every attempt passes: the circuit breaker, the rate limit, and the way that
 //! others make for a message that must run alone.
 
-use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore};
-use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use crate::consumer::Job;
-use crate::count::Counted;
+use crate::count::{Counted, emptied};
 use crate::policy::breaker::{Breaker, Probe};
 use crate::settings::Settings;
 
@@ -36,10 +34,6 @@ pub(super) struct Gate {
     solitude: tokio::sync::Mutex<()>,
     /// When a suspect's marker last went unconfirmed, and the error.
     pub(super) stalled_marker: Mutex<Option<(Instant, crate::Error)>>,
-    /// Copies that should be confirmed in a moment.
-    copying: AtomicUsize,
-    /// Turns to publish to each queue for copies.
-    targets: Mutex<HashMap<String, Arc<Semaphore>>>,
 }
 
 impl Gate {
@@ -57,15 +51,19 @@ impl Gate {
             loners: AtomicUsize::new(0),
             solitude: tokio::sync::Mutex::default(),
             stalled_marker: Mutex::default(),
-            copying: AtomicUsize::new(0),
-            targets: Mutex::default(),
         }
     }
 
-    /// Lets an attempt in, if nothing could make it wait.
-    pub(super) fn try_enter(&self, run: &[Job]) -> Option<Counted<'_>> {
-        let is_clear = self.pace.is_none() && !self.breaker_is_open() && !run[0].progress.suspect;
-        is_clear.then(|| Counted::new(&self.inside)).filter(|_| self.loners.load(SeqCst) == 0)
+    /// Lets an attempt in, if nothing could make it wait. It may keep the last one's place `inside`.
+    pub(super) fn try_enter<'a>(
+        &'a self,
+        run: &[Job],
+        inside: Option<Counted<'a>>,
+    ) -> Option<Counted<'a>> {
+        let is_clear =
+            !run.first()?.progress.suspect && self.pace.is_none() && !self.breaker_is_open();
+        let inside = is_clear.then(|| inside.unwrap_or_else(|| Counted::new(&self.inside)));
+        inside.filter(|_| self.loners.load(SeqCst) == 0)
     }
 
     /// Waits until nobody runs alone.
@@ -80,24 +78,6 @@ impl Gate {
         let turn = self.solitude.lock().await;
         timeout(patience, emptied(&self.inside)).await.ok();
         (loner, turn)
-    }
-
-    pub(super) fn copying(&self) -> Counted<'_> {
-        Counted::new(&self.copying)
-    }
-
-    /// Waits for a turn to publish to `target`. A queue that confirms nothing must not take every
-    /// channel of the publisher, nor be sent copies whose originals may go back meanwhile.
-    pub(super) async fn turn_at(&self, target: &str) -> impl Send + use<> {
-        let turns = Arc::clone(
-            self.targets.lock().entry(target.into()).or_insert_with(|| Semaphore::new(2).into()),
-        );
-        turns.acquire_owned().await
-    }
-
-    /// Waits up to `patience` for the copies that are under way.
-    pub(super) async fn await_copies(&self, patience: Duration) {
-        timeout(patience, emptied(&self.copying)).await.ok();
     }
 
     pub(super) fn breaker_is_open(&self) -> bool {
@@ -148,16 +128,6 @@ impl Gate {
         if self.open.swap(breaker.is_open(), Relaxed) != breaker.is_open() {
             self.closed.notify_waiters();
             announce(breaker.is_open());
-        }
-    }
-}
-
-/// Sleeps first, so that a task that was just spawned gets counted.
-async fn emptied(count: &AtomicUsize) {
-    loop {
-        sleep(Duration::from_millis(1)).await;
-        if count.load(SeqCst) == 0 {
-            break;
         }
     }
 }

@@ -4,6 +4,7 @@
 //! `BlockingQueueConsumer` filling the buffer of its crew, whose workers do the [`work`].
 
 mod builder;
+mod copying;
 mod engine;
 mod event;
 mod feed;

@@ -29,11 +29,13 @@ impl Call {
     }
 
     /// The message, or the first of a batch.
+    #[inline]
     pub fn message(&self) -> &Message {
         &self.messages()[0]
     }
 
     /// All messages of this attempt: one, unless the handler takes a [`Batch`](super::Batch).
+    #[inline]
     pub fn messages(&self) -> &[Message] {
         match &self.messages {
             Messages::One(message) => std::slice::from_ref(message),
@@ -59,6 +61,7 @@ impl Call {
     }
 
     /// All that is needed of the call once its arguments are extracted.
+    #[inline]
     pub(super) fn gaps(self) -> Gaps {
         Gaps { count: self.messages().len(), skipped: self.skipped }
     }
@@ -83,6 +86,10 @@ impl Gaps {
         if self.skipped.is_empty() && !matches!(outcome, Outcome::Each(_)) {
             return outcome;
         }
+        self.merge(outcome)
+    }
+
+    fn merge(self, outcome: Outcome) -> Outcome {
         let mut verdicts = outcome.for_each_of(self.count - self.skipped.len());
         let mut skipped = self.skipped.into_iter().peekable();
         let verdict = |at| match skipped.next_if(|(position, _)| *position == at) {

@@ -55,6 +55,7 @@ pub struct Needs {
 }
 
 impl Extract for Message {
+    #[inline]
     fn extract(call: &mut Call) -> Result<Self, Failure> {
         Ok(call.message().clone())
     }

@@ -19,47 +19,40 @@ use crate::backend::Delivery;
 /// asked for.
 #[derive(Clone)]
 pub struct Message {
-    content: Arc<Content>,
+    /// It knows its queue.
+    delivery: Arc<dyn Delivery>,
+    /// What the broker sent, once the message has been edited.
+    received: Option<Arc<Self>>,
     pub(crate) attempt: u32,
 }
 
-/// Behind one pointer, since a message is moved and cloned several times on its way.
-struct Content {
-    delivery: Arc<dyn Delivery>,
-    /// What the broker sent, once the message has been edited.
-    received: Option<Arc<dyn Delivery>>,
-    queue: Arc<str>,
-}
-
 impl Message {
-    pub(crate) fn new(mut delivery: Arc<dyn Delivery>, queue: Arc<str>) -> Self {
-        let mut attempt = 1;
-        if let Some(past) = past::past(&*delivery, &queue) {
-            let (body, route) = (0..delivery.body().len(), Some((past.exchange, past.routing_key)));
-            delivery = Arc::new(View { whole: delivery, body, route });
-            attempt += past.attempts;
-        }
-        Self { content: Arc::new(Content { delivery, received: None, queue }), attempt }
+    pub(crate) fn new(delivery: Arc<dyn Delivery>, queue: &str) -> Self {
+        let past = past::past(&*delivery, queue);
+        let attempt = 1 + past.as_ref().map_or(0, |past| past.attempts);
+        let route = past.map(|past| (past.exchange, past.routing_key));
+        Self { delivery: View::of(delivery, queue, route), received: None, attempt }
     }
 
     /// The body.
+    #[inline]
     pub fn body(&self) -> &[u8] {
-        self.content.delivery.body()
+        self.delivery.body()
     }
 
     /// The queue that it came from.
     pub fn queue(&self) -> &str {
-        &self.content.queue
+        self.delivery.queue().unwrap_or_default()
     }
 
     /// The exchange that it was first published to, also after a delayed retry or a replay.
     pub fn exchange(&self) -> &str {
-        self.content.delivery.exchange()
+        self.delivery.exchange()
     }
 
     /// The routing key that it was first published with.
     pub fn routing_key(&self) -> &str {
-        self.content.delivery.routing_key()
+        self.delivery.routing_key()
     }
 
     /// Which attempt this is, from 1.
@@ -69,22 +62,22 @@ impl Message {
 
     /// Whether the broker may have delivered it before, to this consumer or another.
     pub fn redelivered(&self) -> bool {
-        self.content.delivery.redelivered()
+        self.delivery.redelivered()
     }
 
     /// The standard properties.
     pub fn properties(&self) -> Properties {
-        self.content.delivery.properties()
+        self.delivery.properties()
     }
 
     /// One header.
     pub fn header(&self, name: &str) -> Option<Value> {
-        self.content.delivery.header(name)
+        self.delivery.header(name)
     }
 
     /// All headers.
     pub fn headers(&self) -> Table {
-        self.content.delivery.headers()
+        self.delivery.headers()
     }
 
     /// An exact copy, addressed as the original was.
@@ -100,39 +93,38 @@ impl Message {
     pub fn edit(self, change: impl FnOnce(&mut Publication)) -> Self {
         let (mut content, redelivered) = (self.to_publication(), self.redelivered());
         change(&mut content);
-        self.with(Arc::new(Owned { content, redelivered }), Some(self.received().clone()))
+        let delivery = Arc::new(Owned { content, redelivered, queue: self.queue().into() });
+        Self { delivery, attempt: self.attempt, received: Some(self.into_received()) }
     }
 
     /// A message of its own with a part of this body, for a
     /// [splitter](crate::transform::Splitter). `None` if the part is out of bounds.
     pub fn slice(&self, part: Range<usize>) -> Option<Self> {
         self.body().get(part.clone())?;
-        let whole = self.content.delivery.clone();
-        Some(self.with(Arc::new(View { whole, body: part, route: None }), None))
+        Some(self.with(Arc::new(View::part(self.delivery.clone(), part))))
     }
 
     /// The message before any edit.
-    pub(crate) fn as_received(&self) -> Self {
-        self.with(self.received().clone(), None)
+    pub(crate) fn as_received(&self) -> &Self {
+        self.received.as_deref().unwrap_or(self)
     }
 
     /// What a post-processor made of this message, in its place.
     pub(crate) fn replaced_by(&self, other: &Self) -> Self {
-        self.with(other.content.delivery.clone(), Some(self.received().clone()))
+        Self { received: Some(self.clone().into_received()), ..self.item(other) }
     }
 
     /// An item of this batch, which stands by itself in the batch's queue.
     pub(crate) fn item(&self, item: &Self) -> Self {
-        self.with(item.content.delivery.clone(), None)
+        self.with(View::of(item.delivery.clone(), self.queue(), None))
     }
 
-    fn received(&self) -> &Arc<dyn Delivery> {
-        self.content.received.as_ref().unwrap_or(&self.content.delivery)
+    fn into_received(mut self) -> Arc<Self> {
+        self.received.take().unwrap_or_else(|| Arc::new(self))
     }
 
-    fn with(&self, delivery: Arc<dyn Delivery>, received: Option<Arc<dyn Delivery>>) -> Self {
-        let content = Content { delivery, received, queue: self.content.queue.clone() };
-        Self { content: Arc::new(content), attempt: self.attempt }
+    fn with(&self, delivery: Arc<dyn Delivery>) -> Self {
+        Self { delivery, received: None, attempt: self.attempt }
     }
 
     /// How often a quorum queue has had it back. On a first delivery, that header is the producer's.
@@ -144,16 +136,16 @@ impl Message {
     /// Moves on to the next attempt in place.
     pub(crate) fn retry(&mut self) {
         self.attempt += 1;
-        self.received().note_retry();
+        self.as_received().delivery.note_retry();
     }
 
     pub(crate) fn defect(&self) -> Option<&str> {
-        self.content.delivery.defect()
+        self.delivery.defect()
     }
 
     /// The same for each delivery of a message, to any release, and rarely for two messages.
     pub(crate) fn fingerprint(&self) -> u64 {
-        let (received, mut parts) = (self.received(), Vec::new());
+        let (received, mut parts) = (self.as_received(), Vec::new());
         let mut add =
             |part: &[u8]| parts.extend((part.len() as u32).to_be_bytes().iter().chain(part));
         let Properties { message_id, correlation_id, timestamp, .. } = received.properties();
@@ -178,8 +170,8 @@ impl Message {
 /// handler by itself.
 impl From<Publication> for Message {
     fn from(content: Publication) -> Self {
-        let queue = content.routing_key.as_str().into();
-        Self::new(Arc::new(Owned { content, redelivered: false }), queue)
+        let queue = content.routing_key.clone();
+        Self::new(Arc::new(Owned { content, redelivered: false, queue: queue.clone() }), &queue)
     }
 }
 

@@ -10,6 +10,7 @@ use crate::backend::Delivery;
 pub(super) struct Owned {
     pub(super) content: Publication,
     pub(super) redelivered: bool,
+    pub(super) queue: String,
 }
 
 impl Delivery for Owned {
@@ -44,13 +45,37 @@ impl Delivery for Owned {
     fn headers(&self) -> Table {
         self.content.headers.clone()
     }
+
+    fn queue(&self) -> Option<&str> {
+        Some(&self.queue)
+    }
 }
 
-/// Another delivery with part of its body, or with its first exchange and routing key.
+/// Another delivery with part of its body, with its first exchange and routing key, or with the
+/// name of its queue.
 pub(super) struct View {
-    pub(super) whole: Arc<dyn Delivery>,
-    pub(super) body: Range<usize>,
-    pub(super) route: Option<(String, String)>,
+    whole: Arc<dyn Delivery>,
+    body: Range<usize>,
+    route: Option<(String, String)>,
+    queue: Option<String>,
+}
+
+impl View {
+    pub(super) fn part(whole: Arc<dyn Delivery>, body: Range<usize>) -> Self {
+        Self { whole, body, route: None, queue: None }
+    }
+
+    /// `whole` itself, unless it needs another queue or route.
+    pub(super) fn of(
+        whole: Arc<dyn Delivery>,
+        queue: &str,
+        route: Option<(String, String)>,
+    ) -> Arc<dyn Delivery> {
+        if route.is_none() && whole.queue() == Some(queue) {
+            return whole;
+        }
+        Arc::new(Self { body: 0..whole.body().len(), whole, route, queue: Some(queue.into()) })
+    }
 }
 
 impl Delivery for View {
@@ -84,6 +109,10 @@ impl Delivery for View {
 
     fn headers(&self) -> Table {
         self.whole.headers()
+    }
+
+    fn queue(&self) -> Option<&str> {
+        self.queue.as_deref().or_else(|| self.whole.queue())
     }
 
     fn defect(&self) -> Option<&str> {

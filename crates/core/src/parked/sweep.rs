@@ -138,7 +138,7 @@ impl Sweep<'_> {
                     break;
                 }
                 let (tag, message) =
-                    (delivery.tag(), ParkedMessage(Message::new(delivery, queue.clone())));
+                    (delivery.tag(), ParkedMessage(Message::new(delivery, &queue)));
                 if !self.parked.chooses(&message) {
                     continue;
                 }

@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// The most messages to hold beyond those being handled. With the broker's largest message, this
-/// is the hard bound on memory.
-const MAX_AHEAD: f64 = 2000.0;
+/// The most messages to hold beyond those being handled: as a rule, and at over a million a second,
+/// which only a stream reaches. With the broker's largest message, this is the hard bound on memory.
+const MAX_AHEAD: (f64, f64) = (2000.0, 8000.0);
 /// Work to keep in hand on top of two round trips, for the broker's own hiccups.
 const CUSHION: Duration = Duration::from_millis(20);
 /// The most messages for that in a container, since more would only fall out of the processor's
-/// cache, and the least that this leaves to each window.
-const CUSHION_CAP: (usize, usize) = (400, 64);
+/// cache; and the least that this leaves to each channel, and to each window.
+const CUSHION_CAP: (usize, usize, usize) = (400, 64, 16);
+/// That cap never leaves less work than this, which is how long another thread may take to wake.
+const LEAST_CUSHION: Duration = Duration::from_millis(1);
 /// A window that is far too large for this long is shrunk.
 const SHRINK_AFTER: Duration = Duration::from_secs(10);
 /// Messages that would wait this long for a handler are handed back.
@@ -22,7 +24,9 @@ const MAX_WAIT: Duration = Duration::from_secs(10);
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Demand {
     /// Its share of the handlers, times the size of a batch.
-    pub(crate) slots: usize,
+    pub(crate) slots: f64,
+    /// The fewest messages with which a handler can go on.
+    pub(crate) least: usize,
     /// Its share of the least concurrency, which no byte budget may undercut.
     pub(crate) floor: usize,
     /// Whether the scaler could add slots, and must see messages waiting to know that it should.
@@ -40,30 +44,44 @@ pub(crate) struct Demand {
     pub(crate) body: u64,
     /// Its share of the byte budget.
     pub(crate) budget: u64,
-    /// How many other windows of the container may be busy.
-    pub(crate) others: usize,
+    /// How many other channels of the container may be busy, and how many other windows on this one.
+    pub(crate) others: (usize, usize),
 }
 
 impl Demand {
     /// The prefetch to start with, or the least that will do.
     pub(crate) fn needed(&self) -> NonZeroU16 {
-        self.bounded(self.slots as f64 + self.extra())
+        self.bounded(self.places() + self.extra())
     }
 
     /// The prefetch to ask for, with room to grow before the next resize.
-    fn ample(&self) -> NonZeroU16 {
-        let headroom = if self.may_grow { self.slots as f64 / 4.0 } else { 0.0 };
-        self.bounded(self.slots as f64 + headroom + (2.0 * self.extra()).min(MAX_AHEAD))
+    pub(crate) fn ample(&self) -> NonZeroU16 {
+        let headroom = if self.may_grow { self.places() / 4.0 } else { 0.0 };
+        self.bounded(self.places() + headroom + (2.0 * self.extra()).min(self.most_ahead()))
+    }
+
+    /// The messages that may be in a handler.
+    fn places(&self) -> f64 {
+        self.slots.ceil().max(self.least as f64).max(1.0)
+    }
+
+    fn most_ahead(&self) -> f64 {
+        (2.0 * self.rate * LEAST_CUSHION.as_secs_f64()).clamp(MAX_AHEAD.0, MAX_AHEAD.1)
     }
 
     fn extra(&self) -> f64 {
+        let (channels, windows) = (self.others.0 + 1, self.others.1 + 1);
+        let capacity = |slots: f64| self.pace.map_or(0.0, |pace| slots / pace.as_secs_f64());
         // The rate seen is capped by the window itself, so twice that lets the window grow.
-        let capacity = self.pace.map_or(0.0, |pace| self.slots as f64 / pace.as_secs_f64());
-        let rate = capacity.min(2.0 * self.rate);
-        let cap = (CUSHION_CAP.0 / (self.others + 1)).max(CUSHION_CAP.1);
-        let cushion = (rate * CUSHION.as_secs_f64() + self.sending as f64).min(cap as f64);
+        let rate = capacity(self.places()).min(2.0 * self.rate);
+        // Many small windows also hold each other back, since the broker serves them badly.
+        let unhindered = rate.max(capacity(self.slots).min(2.0 * self.rate * windows as f64));
+        let cap = ((CUSHION_CAP.0 / channels).max(CUSHION_CAP.1) / windows).max(CUSHION_CAP.2);
+        let cap = (cap as f64).max(rate * LEAST_CUSHION.as_secs_f64());
+        let cushion = (unhindered * CUSHION.as_secs_f64() + self.sending as f64).min(cap);
         let ahead = rate * 2.0 * self.round_trip.as_secs_f64() + cushion;
-        (ahead.round().max(u8::from(self.may_grow).into()) + self.aside as f64).min(MAX_AHEAD)
+        (ahead.round().max(u8::from(self.may_grow).into()) + self.aside as f64)
+            .min(self.most_ahead())
     }
 
     fn bounded(&self, count: f64) -> NonZeroU16 {
@@ -103,7 +121,7 @@ impl Sizer {
             return is_short.then_some(Resize::To(ample));
         }
         let surplus = unfinished.saturating_sub(ample.get().into());
-        let rounds = surplus as f64 / demand.slots.max(1) as f64;
+        let rounds = surplus as f64 / demand.places();
         let wait = rounds * demand.pace.unwrap_or_default().as_secs_f64();
         if wait > MAX_WAIT.as_secs_f64() || surplus.saturating_mul(demand.body) > demand.budget {
             return Some(Resize::Shed(ample));
@@ -123,8 +141,9 @@ impl Sizer {
 mod tests {
     use super::*;
 
-    fn steady(slots: usize, pace: Duration) -> Demand {
-        let rate = slots as f64 / pace.as_secs_f64();
+    fn steady(slots: u32, pace: Duration) -> Demand {
+        let slots = f64::from(slots);
+        let rate = slots / pace.as_secs_f64();
         Demand { slots, pace: Some(pace), rate, body: 100, budget: 64 << 20, ..Demand::default() }
     }
 
@@ -142,8 +161,22 @@ mod tests {
         let near = steady(1, Duration::from_millis(1));
         let far = Demand { round_trip: Duration::from_millis(50), ..near.clone() };
         assert_eq!((near.needed(), far.needed()), (size(21), size(121)));
-        let quickest = Demand { round_trip: far.round_trip, ..steady(1, Duration::from_nanos(1)) };
-        assert_eq!(quickest.ample(), size(2001));
+        let quick = |pace| Demand { round_trip: far.round_trip, ..steady(1, pace) }.ample();
+        assert_eq!(quick(Duration::from_micros(2)), size(2001));
+        assert_eq!(quick(Duration::from_nanos(1)), size(8001));
+    }
+
+    #[test]
+    fn many_windows_get_what_the_handler_could_do_with() {
+        let one_of = |windows: u16, pace| Demand {
+            slots: 1.0 / f64::from(windows),
+            others: (0, usize::from(windows) - 1),
+            rate: 2.0,
+            ..steady(1, pace)
+        };
+        assert_eq!(one_of(500, Duration::from_micros(1)).ample(), size(33));
+        assert_eq!(one_of(500, Duration::from_millis(1)).ample(), size(1));
+        assert_eq!(one_of(2, Duration::from_micros(1)).ample(), size(1), "a trickle");
     }
 
     #[test]

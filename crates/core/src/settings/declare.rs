@@ -51,8 +51,7 @@ impl Settings {
     /// itself if the `declare` key is set, its parking queue, and its delay queues.
     pub fn declared_queues(&self, queue: &str) -> Vec<Queue> {
         let itself = self.declare.as_ref().map(|declare| declare.queue(queue));
-        let parking = self.parking_queue(queue).map(|name| copies::parking_queue(&name));
-        let delays = self.retry.delays.iter().map(|delay| copies::delay_queue(queue, *delay));
-        itself.into_iter().chain(parking).chain(delays).collect()
+        let for_copies = copies::queues(queue, self.parking_queue(queue), &self.retry.delays);
+        itself.into_iter().chain(for_copies).collect()
     }
 }

@@ -184,7 +184,7 @@ impl Simulation<'_> {
         }
         replica.pace = times.mean().or(replica.pace);
         let demand = Demand {
-            slots: replica.limit,
+            slots: replica.limit as f64,
             may_grow: replica.limit < max,
             pace: replica.pace,
             rate: times.count() as f64 / TICK,

@@ -12,8 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Streams;
 use super::line::Line;
-use super::protocol::Request;
-use super::reader::{Place, Reader};
+use super::reader::{Place, Reader, Source};
 use crate::amqp::{Binding, Exchange, Publication, Queue, QueueInfo};
 use crate::backend::{
     Backend, BackendError, Channel, Connection, Endpoint, ErrorKind, Result, Settlement, Subscribe,
@@ -133,13 +132,10 @@ impl Ending {
 
 impl StreamChannel {
     async fn read(&self, line: Arc<Line>) -> Result<()> {
-        let StreamConnection { inner: connection, backend, endpoint } = &self.connection;
-        let (options, stream) = (&backend.options, line.stream.as_str());
-        let super_stream = options.super_stream.as_deref();
-        let group = options.name.as_deref().filter(|_| options.single_active);
-        let request = Request { stream, super_stream, group, endpoint, connection };
+        let StreamConnection { inner, backend, endpoint } = self.connection.clone();
+        let (source, stream) = (Source { connection: inner, endpoint }, line.stream.as_str());
         let place = backend.places.lock().entry(stream.into()).or_default().clone();
-        let opened = Reader::open(options.clone(), request, line.clone(), place).await;
+        let opened = Reader::open(backend.options.clone(), source, line.clone(), place).await;
         let reader = opened.inspect_err(|fault| backend.note(stream, fault))?;
         let ending = self.ending.clone();
         let task =
@@ -207,7 +203,7 @@ impl Channel for StreamChannel {
     fn settle(&self, settlement: Settlement) -> Result<()> {
         self.ending.check()?;
         for Running { line, .. } in self.readers.lock().iter() {
-            if let Some(offset) = line.update(|state| state.tracker.settle(settlement)) {
+            if let Some(offset) = line.settle(settlement) {
                 tracing::warn!(stream = line.stream, offset, "passing over a rejected message");
             }
         }

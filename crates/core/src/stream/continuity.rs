@@ -32,6 +32,8 @@ impl Witness {
 #[derive(Default)]
 pub(super) struct Continuity {
     start: Start,
+    /// Whether the broker may pass over the first chunk, and nobody checks that yet.
+    is_doubtful: bool,
     /// The first offset that is wanted and has not come.
     next: Option<u64>,
     /// The offset before which the stream cannot end, until a chunk has passed it.
@@ -46,7 +48,9 @@ pub(super) struct Continuity {
 impl Continuity {
     /// `is_resumed` says that reading has got as far as `start` before.
     pub(super) fn new(start: Start, is_resumed: bool, witness: Option<Witness>) -> Self {
-        let Start::Offset(next) = start else { return Self { start, ..Self::default() } };
+        let Start::Offset(next) = start else {
+            return Self { start, is_doubtful: matches!(start, Start::Time(_)), ..Self::default() };
+        };
         // It is worth one message more, but not all that others in a group have read since.
         let expected = witness.filter(|witness| witness.offset + 1 >= next);
         let first = expected.map_or(next, |witness| witness.offset.min(next));
@@ -57,6 +61,11 @@ impl Continuity {
     /// What to ask the broker for.
     pub(super) fn start(&self) -> Start {
         self.start
+    }
+
+    /// Gives the start once, if it needs a lookout.
+    pub(super) fn take_doubt(&mut self) -> Option<Start> {
+        std::mem::take(&mut self.is_doubtful).then_some(self.start)
     }
 
     /// Gives the offsets that are new, or fails if this is a new stream under the old name.

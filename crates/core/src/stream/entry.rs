@@ -10,33 +10,50 @@ use crate::backend::Delivery;
 
 /// The last window of deliveries, kept to be used again. What one thread allocates and another
 /// frees goes the allocator's slow way, and the two would contend for the chunk's count.
-#[derive(Default)]
-pub(super) struct Recycler(VecDeque<Arc<Entry>>);
+pub(super) struct Recycler {
+    stream: Arc<str>,
+    entries: VecDeque<Arc<Entry>>,
+}
 
 impl Recycler {
-    pub(super) fn share(&mut self, entry: Entry, window: usize) -> Arc<Entry> {
-        let shared = if self.0.len() >= window
-            && let Some(mut oldest) = self.0.pop_front()
+    pub(super) fn new(stream: &str) -> Self {
+        Self { stream: stream.into(), entries: VecDeque::new() }
+    }
+
+    pub(super) fn entry(
+        &mut self,
+        chunk: &Arc<dyn Chunk>,
+        which: Which,
+        window: usize,
+    ) -> Arc<Entry> {
+        let entry = if self.entries.len() >= window
+            && let Some(mut oldest) = self.entries.pop_front()
             && let Some(unused) = Arc::get_mut(&mut oldest)
         {
-            *unused = entry;
+            (unused.chunk, unused.which) = (chunk.clone(), which);
             oldest
         } else {
-            Arc::new(entry)
+            Arc::new(Entry { stream: self.stream.clone(), chunk: chunk.clone(), which })
         };
-        self.0.push_back(shared.clone());
-        shared
+        self.entries.push_back(entry.clone());
+        entry
     }
 
     /// Lets go of the chunks that it keeps alive.
     pub(super) fn clear(&mut self) {
-        self.0.clear();
+        self.entries.clear();
     }
 }
 
 /// One delivery of one message of a chunk.
 pub(super) struct Entry {
-    pub(super) chunk: Arc<dyn Chunk>,
+    stream: Arc<str>,
+    chunk: Arc<dyn Chunk>,
+    which: Which,
+}
+
+/// Which message of its chunk an entry is, and which delivery of that.
+pub(super) struct Which {
     pub(super) index: usize,
     pub(super) tag: u64,
     pub(super) redelivered: bool,
@@ -44,21 +61,21 @@ pub(super) struct Entry {
 
 impl Entry {
     fn message(&self) -> &dyn Delivery {
-        self.chunk.message(self.index)
+        self.chunk.message(self.which.index)
     }
 
     fn offset(&self) -> Value {
-        (self.chunk.offsets().start + self.index as u64).cast_signed().into()
+        (self.chunk.offsets().start + self.which.index as u64).cast_signed().into()
     }
 }
 
 impl Delivery for Entry {
     fn tag(&self) -> u64 {
-        self.tag
+        self.which.tag
     }
 
     fn redelivered(&self) -> bool {
-        self.redelivered
+        self.which.redelivered
     }
 
     fn exchange(&self) -> &str {
@@ -85,6 +102,10 @@ impl Delivery for Entry {
         let mut headers = self.message().headers();
         headers.insert(OFFSET.into(), self.offset());
         headers
+    }
+
+    fn queue(&self) -> Option<&str> {
+        Some(&self.stream)
     }
 
     fn defect(&self) -> Option<&str> {

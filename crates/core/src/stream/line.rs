@@ -1,6 +1,7 @@
 //! One stream on one channel: chunks come in from its reader, and go out as tagged deliveries.
 
 use std::num::NonZeroU16;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,10 +10,10 @@ use std::task::{Context, Poll, Waker};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::entry::{Entry, Recycler};
+use super::entry::{Recycler, Which};
 use super::protocol::Chunk;
 use super::tracker::Tracker;
-use crate::backend::{BackendError, Delivery, End, Subscription};
+use crate::backend::{BackendError, Delivery, End, Settlement, Subscription};
 
 pub(super) struct Line {
     pub(super) stream: String,
@@ -27,6 +28,8 @@ pub(super) struct State {
     /// False while another consumer has the turn, or is about to.
     pub(super) active: bool,
     pub(super) ended: Option<BackendError>,
+    /// The count of finished messages that the reader waits for.
+    pub(super) awaited: u64,
     /// The consumer tags, oldest first. A change of prefetch makes a second for a moment, which
     /// takes over the flow.
     taps: Vec<(String, NonZeroU16)>,
@@ -59,6 +62,7 @@ impl Line {
             tracker: Tracker::new(None),
             active: false,
             ended: None,
+            awaited: u64::MAX,
             taps: Vec::new(),
             busy: None,
             wakers: Vec::new(),
@@ -73,7 +77,7 @@ impl Line {
             (!state.retired).then(|| {
                 state.taps.push((consumer_tag.into(), prefetch));
                 state.tracker.open_window();
-                let recycler = Recycler::default();
+                let recycler = Recycler::new(&self.stream);
                 Tap { line: self.clone(), consumer_tag: consumer_tag.into(), recycler }
             })
         })
@@ -81,6 +85,27 @@ impl Line {
 
     pub(super) fn position(&self) -> Option<u64> {
         self.state.lock().tracker.position()
+    }
+
+    /// Adds messages.
+    pub(super) fn receive(&self, chunk: Arc<dyn Chunk>, offsets: Range<u64>) {
+        let mut state = self.state.lock();
+        if !state.tracker.has_waiting() {
+            state.wakers.drain(..).for_each(Waker::wake);
+        }
+        state.tracker.receive(chunk, offsets);
+    }
+
+    /// Gives the offset of a rejected message. It wakes the reader only if that has something to
+    /// do: with two tasks woken, tokio would move one to another core, away from its messages.
+    pub(super) fn settle(&self, settlement: Settlement) -> Option<u64> {
+        let mut state = self.state.lock();
+        let rejected = state.tracker.settle(settlement);
+        state.wakers.drain(..).for_each(Waker::wake);
+        if state.tracker.finished() >= state.awaited || !state.tracker.has_lent() {
+            self.changed.notify_waiters();
+        }
+        rejected
     }
 
     /// Makes a change, and wakes all who wait for one.
@@ -149,9 +174,8 @@ impl Subscription for Tap {
         }
         let (first, redelivered) = (span.chunk.offsets().start, span.redelivered);
         out.extend((first_tag..).zip(span.offsets).map(|(tag, offset)| {
-            let (chunk, index) = (span.chunk.clone(), (offset - first) as usize);
-            recycler.share(Entry { chunk, index, tag, redelivered }, prefetch as usize)
-                as Arc<dyn Delivery>
+            let which = Which { index: (offset - first) as usize, tag, redelivered };
+            recycler.entry(&span.chunk, which, prefetch as usize) as Arc<dyn Delivery>
         }));
         Poll::Ready(Ok(()))
     }

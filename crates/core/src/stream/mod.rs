@@ -20,13 +20,15 @@
 // A stream is a backend around another. A `channel` passes declarations and copies through, and
 // answers a subscription with a `line`, which a `reader` fills from a `protocol`. The line's
 // `tracker` turns settlements into the offset that the reader stores, and its `bookmark` outlives
-// the channel. `continuity` checks that what is read follows on from what was.
+// the channel. `continuity` checks that what is read follows on from what was, and a `lookout`
+// that a start by time skips nothing.
 mod bookmark;
 mod builder;
 mod channel;
 mod continuity;
 mod entry;
 mod line;
+mod lookout;
 mod offsets;
 mod over_amqp;
 pub mod protocol;

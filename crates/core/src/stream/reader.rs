@@ -12,8 +12,8 @@ use super::continuity::Continuity;
 use super::line::{Line, State};
 use super::protocol::{AmqpFeed, Feed, Fetched, Request};
 use super::tracker::Tracker;
-use super::{OffsetStore, Start, StoreError, Streams};
-use crate::backend::{BackendError, ErrorKind, Result};
+use super::{OffsetStore, Start, StoreError, Streams, lookout};
+use crate::backend::{BackendError, Connection, Endpoint, ErrorKind, Result};
 
 /// How long the last reader of a stream may take to end.
 const TURN_TIMEOUT: Duration = Duration::from_secs(12);
@@ -40,6 +40,28 @@ impl Place {
     }
 }
 
+/// The node that a container is connected to.
+pub(super) struct Source {
+    pub(super) connection: Arc<dyn Connection>,
+    pub(super) endpoint: Endpoint,
+}
+
+impl Source {
+    async fn open(
+        &self,
+        options: &Streams,
+        stream: &str,
+        group: Option<&str>,
+    ) -> Result<Box<dyn Feed>> {
+        let (Self { connection, endpoint }, super_stream) = (self, options.super_stream.as_deref());
+        let request = Request { stream, super_stream, group, endpoint, connection };
+        match &options.protocol {
+            Some(protocol) => protocol.open(request).await,
+            None => Ok(Box::new(AmqpFeed::new(request))),
+        }
+    }
+}
+
 pub(super) struct Reader {
     feed: Box<dyn Feed>,
     progress: Progress,
@@ -48,6 +70,7 @@ pub(super) struct Reader {
 }
 
 struct Progress {
+    source: Source,
     options: Arc<Streams>,
     line: Arc<Line>,
     place: Arc<Place>,
@@ -59,7 +82,7 @@ impl Reader {
     /// Returns once it is reading, or has joined its group.
     pub(super) async fn open(
         options: Arc<Streams>,
-        request: Request<'_>,
+        source: Source,
         line: Arc<Line>,
         place: Arc<Place>,
     ) -> Result<Self> {
@@ -67,18 +90,17 @@ impl Reader {
             BackendError::new(ErrorKind::Channel, "another consumer of this container reads it")
         })?;
         let now = SystemTime::now();
-        let mut feed = match &options.protocol {
-            Some(protocol) => protocol.open(request).await?,
-            None => Box::new(AmqpFeed::new(request)),
-        };
+        let group = options.name.clone().filter(|_| options.single_active);
+        let mut feed = source.open(&options, &line.stream, group.as_deref()).await?;
         let store = options.store.clone().or_else(|| feed.offsets());
-        let progress = Progress { options, line, place, store, storing: Default::default() };
-        let continuity = match request.group {
+        let progress =
+            Progress { source, options, line, place, store, storing: Default::default() };
+        let continuity = match group {
             Some(_) => Continuity::default(),
             None => progress.activate(&mut *feed).await?,
         };
         // Whoever takes over in a group must go back to when it began to stand by.
-        if progress.options.start() == Start::Next || request.group.is_none() {
+        if progress.options.start() == Start::Next || group.is_none() {
             progress.place.bookmark.lock().begin(now);
         }
         Ok(Self { feed, progress, continuity, _turn: turn })
@@ -121,10 +143,15 @@ impl Progress {
     async fn follow(&self, feed: &mut dyn Feed, continuity: &mut Continuity) -> Result<()> {
         let Self { line, .. } = self;
         loop {
-            match feed.next(Box::pin(line.until(|state| state.tracker.has_room()))).await {
+            let next = feed.next(Box::pin(line.until(|state| state.tracker.has_room())));
+            let fetched = match continuity.take_doubt() {
+                Some(start) => Box::pin(self.beside_lookout(next, start)).await,
+                None => next.await,
+            };
+            match fetched {
                 Ok(Fetched::Chunk(chunk)) => {
                     let offsets = continuity.admit(&chunk, &line.stream)?;
-                    line.update(|state| state.tracker.receive(chunk, offsets));
+                    line.receive(chunk, offsets);
                     continuity.report_gap(feed, &line.stream).await;
                 }
                 Ok(Fetched::Active) => *continuity = self.activate(feed).await?,
@@ -142,6 +169,18 @@ impl Progress {
                 Err(fault) => return Err(fault),
             }
         }
+    }
+
+    async fn beside_lookout(
+        &self,
+        first: impl Future<Output = Result<Fetched>>,
+        start: Start,
+    ) -> Result<Fetched> {
+        let mut second = self.source.open(&self.options, &self.line.stream, None).await?;
+        second.start(start).await?;
+        let fetched = lookout::compare(first, &mut *second).await;
+        timeout(CLOSE_TIMEOUT, second.close()).await.ok();
+        fetched
     }
 
     async fn activate(&self, feed: &mut dyn Feed) -> Result<Continuity> {
@@ -211,6 +250,8 @@ impl Progress {
                 let finished = state.tracker.finished();
                 let is_counted = finished.abs_diff(counted) >= tracking.messages;
                 counted = if is_counted { finished } else { counted };
+                state.awaited =
+                    if is_eager { 0 } else { counted.saturating_add(tracking.messages) };
                 is_counted || is_eager && self.unstored(state.tracker.position()).is_some()
             });
             timeout(tracking.interval, due).await.ok();

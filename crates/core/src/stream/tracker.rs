@@ -124,6 +124,10 @@ impl<C: Clone> Tracker<C> {
         self.finished
     }
 
+    pub(super) fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
     pub(super) fn has_lent(&self) -> bool {
         !self.lent.is_empty()
     }

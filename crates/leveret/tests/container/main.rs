@@ -24,5 +24,6 @@ mod replay;
 mod scaling;
 mod secure;
 mod spring;
+mod sprints;
 mod start;
 mod stop;

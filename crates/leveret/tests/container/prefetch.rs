@@ -19,6 +19,7 @@ in_memory!(
     large_bodies_stay_within_the_byte_budget,
     newcomers_get_their_share_of_slow_jobs,
     an_idle_container_sends_nothing,
+    most_of_many_queues_need_no_resize,
 );
 
 fn resizes(events: &Events) -> usize {
@@ -183,4 +184,17 @@ async fn an_idle_container_sends_nothing(lab: &Lab) {
     let sent = lab.memory().wire_log().len();
     sleep(secs(3600)).await;
     assert_eq!((calls.succeeded(), lab.memory().wire_log().len()), (2000, sent));
+}
+
+async fn most_of_many_queues_need_no_resize(lab: &Lab) {
+    let (mut queues, calls) = (Vec::new(), Recorder::default());
+    for _ in 0..100 {
+        queues.push(lab.filled(400).await);
+    }
+    lab.delay(ms(1));
+    let builder = lab.container(&queues[0]).queues(queues.clone());
+    let container = builder.start(calls.taking(ms(0))).await.unwrap();
+    let events = Events::of(&container);
+    calls.wait_begun(40_000).await;
+    assert!(resizes(&events) < 20, "{:?}", events.all());
 }

@@ -224,6 +224,7 @@ impl Model {
         let (quorum, since_4_3) = (queue.rules.quorum, self.version >= Version::V4_3);
         let timeout = queue.rules.ack_timeout.unwrap_or(self.ack_timeout);
         let deadline = self.now.checked_add(timeout).filter(|_| quorum || !since_4_3);
+        let name = Arc::<str>::from(queue.declared.name.as_str());
         let mut deliveries: Vec<Arc<dyn Delivery>> =
             Vec::with_capacity(count.min(queue.ready.len()));
         while deliveries.len() < count
@@ -232,6 +233,7 @@ impl Model {
         {
             channel.last_tag += 1;
             deliveries.push(Arc::new(MemoryDelivery {
+                queue: name.clone(),
                 tag: channel.last_tag,
                 redelivered: message.returns > 0,
                 delivery_count: if quorum { message.failures } else { 0 },

@@ -43,6 +43,7 @@ impl Message {
 }
 
 pub(super) struct MemoryDelivery {
+    pub(super) queue: Arc<str>,
     pub(super) tag: u64,
     pub(super) redelivered: bool,
     /// `x-delivery-count`, which is left out if 0.
@@ -63,6 +64,10 @@ impl MemoryDelivery {
 }
 
 impl Delivery for MemoryDelivery {
+    fn queue(&self) -> Option<&str> {
+        Some(&self.queue)
+    }
+
     fn note_retry(&self) {
         if let Some(retries) = &self.retries {
             retries.fetch_add(1, Ordering::Relaxed);

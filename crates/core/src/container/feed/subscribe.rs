@@ -94,9 +94,7 @@ impl Feeder {
             Severity::Tolerate => false,
         };
         engine.topology.prepare(scout, queue, is_strict).await?;
-        let parking = engine.parking_queue(queue).map(|name| copies::parking_queue(&name));
-        let delays = settings.retry.delays.iter().map(|delay| copies::delay_queue(queue, *delay));
-        for target in parking.into_iter().chain(delays) {
+        for target in copies::queues(queue, engine.parking_queue(queue), &settings.retry.delays) {
             engine.topology.ensure_with(scout, &target).await?;
         }
         // Another refusal would end the channel that the other queues need.
@@ -126,7 +124,8 @@ impl Feeder {
             }
         };
         let name = engine.topology.name_of(queue);
-        let subscribed = consumer.subscribe(queue, &name, self.tuner.initial(queue, queues)).await;
+        let prefetch = self.tuner.initial(consumer, queue, queues);
+        let subscribed = consumer.subscribe(queue, &name, prefetch).await;
         self.refused.retain(|other| other != queue);
         let kind = subscribed.as_ref().err().and_then(Error::kind);
         if queues > 1 && kind == Some(ErrorKind::AccessRefused) {

@@ -20,6 +20,8 @@ const PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_m
 const LOOK_PAST: usize = 100;
 /// How much work may wait for its key.
 const KEY_WAIT: Duration = Duration::from_secs(30);
+/// The most messages to take from a queue on the evidence of others alone.
+const MOST_GUESSED: usize = 32;
 
 pub(super) struct Tuner {
     crew: Arc<Crew>,
@@ -57,16 +59,38 @@ impl Tuner {
     }
 
     /// The prefetch for a new subscription, one of `queues`.
-    pub(super) fn initial(&mut self, queue: &Arc<str>, queues: usize) -> NonZeroU16 {
+    pub(super) fn initial(
+        &mut self,
+        consumer: &BlockingQueueConsumer,
+        queue: &Arc<str>,
+        queues: usize,
+    ) -> NonZeroU16 {
         if let Some(count) = self.fixed() {
             return count;
         }
         let Lane { body, window, .. } = self.lanes.remove(queue).unwrap_or_default();
         self.lanes.insert(queue.clone(), Lane { body, window, ..Lane::default() });
         let needed = Demand { body, ..self.share(queues) }.needed();
+        let needed = needed.max(self.guess(consumer, body, queues));
+        if std::mem::take(&mut self.idle) {
+            (self.pause, self.reviewed) = (PAUSES.0, Instant::now());
+        }
         // A quorum queue puts returned messages behind those returned before. Taking them all
         // again keeps their order through another return.
         window.filter(|_| self.crew.engine.is_ordered()).map_or(needed, |last| last.max(needed))
+    }
+
+    /// What the queues that are already being served suggest for another, which spares most of
+    /// many queues a resize. Since this one may differ, it takes many of them to suggest much.
+    fn guess(&self, consumer: &BlockingQueueConsumer, body: u64, queues: usize) -> NonZeroU16 {
+        let traffic = consumer.subscriptions().values().map(|other| other.traffic());
+        let bodies = traffic.filter(|it| it.finished > 0).map(|it| it.bytes / it.received);
+        let (served, body) = bodies.fold((0, body), |(n, most), body| (n + 1, most.max(body)));
+        let (count, time) = self.crew.tally.lock().turns;
+        let pace = (count > 0).then(|| time.div_f64(count as f64));
+        let alike = Demand { body, pace, rate: f64::MAX, ..self.share(queues) }.ample();
+        NonZeroU16::new((2 * served).min(MOST_GUESSED) as u16)
+            .map_or(NonZeroU16::MIN, |most| most.min(alike))
     }
 
     /// Waits until a review is due. An idle consumer sets no timer.
@@ -166,14 +190,15 @@ impl Tuner {
         let aside = crew.aside.load(Relaxed) + blocked;
         let aside = if engine.gate.breaker_is_open() { aside.min(LOOK_PAST) } else { aside };
         Demand {
-            slots: (crew.slots() * engine.settings.batch_size()).div_ceil(queues).max(least),
+            slots: (crew.slots() * engine.settings.batch_size()) as f64 / queues as f64,
+            least,
             floor: floor.div_ceil(queues).max(least),
             may_grow: range.min < range.max && crew.slots() < range.max,
             aside: aside.div_ceil(queues),
             sending: crew.sending.load(Relaxed).div_ceil(queues),
             pace: self.pace,
             budget: engine.settings.byte_budget / (channels * queues) as u64,
-            others: channels * queues - 1,
+            others: (channels - 1, queues - 1),
             ..Demand::default()
         }
     }

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
 use super::Crew;
 use super::conclude::Stopwatch;
 use super::retry::Retries;
-use crate::consumer::{Job, Origin};
+use super::sprint::Line;
+use crate::consumer::{Job, Origin, Together};
 use crate::handler::{Call, Cancellation, Messages, Outbox};
 use crate::{AckMode, Failure, FailureKind, Outcome, telemetry};
 
@@ -21,10 +23,12 @@ const LONG: Duration = Duration::from_secs(1);
 
 impl Crew {
     /// Makes one attempt at all of `run`, which it empties. Those that need another go to `retries`.
-    /// Says when the handler ended, unless there was more to wait for after that.
+    /// Says when the handler ended, unless there was more to wait for after that. In a sprint,
+    /// the watch runs on.
     pub(super) async fn attempt(
         self: &Arc<Self>,
         run: &mut Vec<Job>,
+        line: &mut Line,
         mut watch: Stopwatch,
         retries: &mut Retries,
     ) -> Option<Instant> {
@@ -54,12 +58,18 @@ impl Crew {
             AckMode::None => run.iter_mut().for_each(|job| job.ack.take().ack()),
         }
         let span = telemetry::span(call.messages());
+        let mut handling = span.in_scope(|| engine.stack.top().run(call));
+        // A handler that is done at once needs no timer.
+        let first = poll_fn(|cx| Poll::Ready(span.in_scope(|| handling.poll_unpin(cx)))).await;
+        let is_success = matches!(first, Poll::Ready(Outcome::Ack));
+        if is_success && line.sprint_past(run) {
+            return Some(watch.began);
+        }
+        self.end_sprint(line, &mut watch);
         #[cfg_attr(not(feature = "opentelemetry"), expect(unused_mut))]
         let mut outcome = {
-            let handling = span.in_scope(|| engine.stack.top().run(call));
-            let mut handling = pin!(handling.instrument(span.clone()));
-            // A handler that is done at once needs no timer.
-            match poll_fn(|cx| Poll::Ready(handling.as_mut().poll(cx))).await {
+            let handling = pin!(handling.instrument(span.clone()));
+            match first {
                 Poll::Ready(outcome) => outcome,
                 Poll::Pending => self.oversee(&run[0], origin, handling).await,
             }
@@ -72,13 +82,12 @@ impl Crew {
         }
         let unsent = match returned {
             None => {
-                watch.ended = Some(Instant::now());
-                let batch_origin = run.get(1).and_then(|job| job.ack.channel());
-                let conclude = || self.conclude(run, outcome, output, watch, retries);
-                match batch_origin {
-                    Some(origin) => origin.together(conclude),
-                    None => conclude(),
+                let ended = *watch.ended.insert(Instant::now());
+                if is_success {
+                    line.note_success(ended - watch.began);
                 }
+                let _together = Together::of(run);
+                self.conclude(run, outcome, output, watch, retries)
             }
             Some(returned) => {
                 Box::pin(self.conclude_manual(run, outcome, output, watch, returned, retries)).await

@@ -9,10 +9,9 @@ use futures_util::future::{BoxFuture, Shared};
 use tokio::time::{sleep, timeout};
 
 use super::Crew;
-use super::output::ack_all;
 use crate::amqp::{Publication, Queue};
 use crate::backend::ErrorKind;
-use crate::consumer::Job;
+use crate::consumer::{Job, ack_all};
 use crate::container::engine::Engine;
 use crate::container::health::Witness;
 use crate::count::Counted;
@@ -54,11 +53,15 @@ impl Original {
     }
 
     fn copy(&self) -> Publication {
-        let mut message = self.job.message.clone();
-        message.attempt -= u32::from(matches!(self.to, Destination::Renewal(_)));
-        match &self.to {
-            Destination::Parking(name) => copies::parked(&message, name, &self.reason),
-            _ => copies::delayed(&message, &self.target().name, &self.reason),
+        let Self { job: Job { message, .. }, to, reason } = self;
+        match to {
+            Destination::Parking(name) => copies::parked(message, name, reason),
+            Destination::Delay(delay) => copies::delayed(message, *delay, reason),
+            Destination::Renewal(delay) => {
+                let mut untried = message.clone();
+                untried.attempt -= 1;
+                copies::delayed(&untried, *delay, reason)
+            }
         }
     }
 
@@ -86,13 +89,14 @@ impl Crew {
         let original = Original { job, to, reason };
         let Some(turn) = self.copies.join(original.copy(), original) else { return };
         self.set_aside(0, |crew| async move {
-            let _prompt = crew.engine.gate.copying();
+            let _prompt = crew.engine.copying.prompt();
             let (copies, originals, _turn) = turn.await;
             let _sending = Counted::many(&crew.sending, originals.len());
             let (engine, target) = (crew.engine.clone(), originals[0].target());
             let sent = async move { publish(&engine, &target, &copies).await }.boxed().shared();
             if let Ok(Ok(())) = timeout(PROMPT, sent.clone()).await {
-                return ack_all(originals.into_iter().map(|it| it.release(&crew.engine)).collect());
+                let released = originals.into_iter().map(|original| original.release(&crew.engine));
+                return ack_all(&mut released.collect());
             }
             for original in originals {
                 let sent = sent.clone();
@@ -115,7 +119,7 @@ impl Crew {
         let (target, copy, has_failed) =
             (original.target(), original.copy(), first.peek().is_some());
         let mut copying = Box::pin(async move { deliver(&obstacle, &target, copy, first).await });
-        let prompt = engine.gate.copying();
+        let prompt = engine.copying.prompt();
         if has_failed && timeout(PROMPT, &mut copying).await.is_ok() {
             return Some(original);
         }
@@ -209,7 +213,7 @@ async fn deliver(obstacle: &Obstacle, target: &Queue, copy: Publication, first: 
 }
 
 async fn publish(engine: &Engine, target: &Queue, copies: &[Publication]) -> Result<()> {
-    let _turn = engine.gate.turn_at(&target.name).await;
+    let _turn = engine.copying.turn_at(&target.name).await;
     engine.topology.ensure(target).await?;
     engine.broker.publish_within(copies, PATIENCE).await.inspect_err(|error| {
         if error.kind() == Some(ErrorKind::Unroutable) {

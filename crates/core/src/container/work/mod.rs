@@ -2,7 +2,8 @@
 //! became void keeps its slot until it ends.
 //!
 //! A message goes [`take`] → [`slot`] → [`prepare`] → [`attempt`] → [`conclude`], and from there
-//! if need be to [`output`], or to [`failure`] and then [`retry`] or [`copy`].
+//! if need be to [`output`], or to [`failure`] and then [`retry`] or [`copy`]. Very quick
+//! ones go part of that way together, in a [`sprint`].
 
 mod attempt;
 mod company;
@@ -14,6 +15,7 @@ mod output;
 mod prepare;
 mod retry;
 mod slot;
+mod sprint;
 mod take;
 mod tally;
 mod trial;

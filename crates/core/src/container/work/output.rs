@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use super::Crew;
 use super::retry::Retries;
 use crate::amqp::Publication;
-use crate::consumer::Job;
+use crate::consumer::{Job, ack_all};
 use crate::count::Counted;
 use crate::policy::retry::{self, Next};
 use crate::{Ack, Error, Failure, FailureKind};
@@ -22,7 +22,7 @@ impl Crew {
     /// Acks at once or with the next commit, or gives back what needs the publisher first.
     pub(super) fn finish(
         self: &Arc<Self>,
-        Unsent { jobs, mut output }: Unsent,
+        Unsent { mut jobs, mut output }: Unsent,
         may_commit: bool,
         retries: &mut Retries,
     ) -> Option<Unsent> {
@@ -31,10 +31,10 @@ impl Crew {
             let failure = Failure::permanent(Error::Unpublishable(problem));
             self.conclude_sent(jobs, &Err(failure), retries);
         } else if output.is_empty() {
-            ack_all(jobs);
+            ack_all(&mut jobs);
         } else if let Some(origin) = origin.filter(|_| may_commit) {
             Ack::defer(jobs.iter().map(|job| &job.ack), &mut output);
-            origin.commit_with(output, || ack_all(jobs));
+            origin.commit_with(output, || ack_all(&mut jobs));
         } else {
             return Some(Unsent { jobs, output });
         }
@@ -56,9 +56,9 @@ impl Crew {
         let (message, job) = (unsent.output.remove(0), unsent.jobs.remove(0));
         let Some(turn) = self.outputs.join(message, job) else { return };
         self.set_aside(0, |crew| async move {
-            let (output, jobs, _turn) = turn.await;
+            let (output, mut jobs, _turn) = turn.await;
             let _sending = Counted::many(&crew.sending, jobs.len());
-            let Err(failure) = crew.publish(&output).await else { return ack_all(jobs) };
+            let Err(failure) = crew.publish(&output).await else { return ack_all(&mut jobs) };
             let own_failure = Some(failure).filter(|_| jobs.len() == 1);
             for (job, message) in jobs.into_iter().zip(output) {
                 let unsent = Unsent { jobs: vec![job], output: vec![message] };
@@ -97,25 +97,15 @@ impl Crew {
 
     fn conclude_sent(
         self: &Arc<Self>,
-        jobs: Vec<Job>,
+        mut jobs: Vec<Job>,
         sent: &Result<(), Failure>,
         retries: &mut Retries,
     ) {
         match sent {
-            Ok(()) => ack_all(jobs),
+            Ok(()) => ack_all(&mut jobs),
             Err(failure) => {
                 jobs.into_iter().for_each(|job| self.fail(job, failure.clone(), retries))
             }
         }
-    }
-}
-
-/// The acks leave together.
-pub(super) fn ack_all(jobs: Vec<Job>) {
-    let origin = jobs.get(1).and_then(|job| job.ack.channel());
-    let ack = || jobs.into_iter().for_each(|job| job.ack.ack());
-    match origin {
-        Some(origin) => origin.together(ack),
-        None => ack(),
     }
 }

@@ -21,44 +21,35 @@ enum Prepared {
 }
 
 impl Crew {
-    /// Gives the job back if it is ready for the handler. Items of a batch go first in `line`.
-    pub(super) fn prepare(
+    /// Gets the last job of `run` ready for the handler, where it lies. Otherwise that job leaves
+    /// `run`: it has failed, or it is a batch, whose items go first in `line`.
+    pub(super) fn prepare<'a>(
         self: &Arc<Self>,
-        mut job: Job,
+        run: &'a mut Vec<Job>,
         line: &mut VecDeque<Job>,
         retries: &mut Retries,
-    ) -> Option<Job> {
-        if job.progress.prepared {
-            return Some(job);
-        }
-        let prepared = catch_unwind(AssertUnwindSafe(|| {
-            self.check(&mut job)?;
-            self.transform(&job.message)
-        }));
-        match prepared.unwrap_or_else(|payload| Err(Failure::from_panic(&*payload))) {
-            Ok(Prepared::Unchanged) => {}
-            Ok(Prepared::Changed(message)) => job.message = job.message.replaced_by(&message),
-            Ok(Prepared::Items(items)) => {
-                let Job { ack, place, arrived, progress, message } = job;
-                let progress = Progress { prepared: true, ..progress };
-                for (item, ack) in items.into_iter().rev().zip(ack.split()) {
-                    line.push_front(Job {
-                        message: message.item(&item),
-                        ack,
-                        place,
-                        arrived,
-                        progress,
-                    });
+    ) -> Option<&'a Progress> {
+        let job = run.last_mut()?;
+        if !job.progress.prepared {
+            let prepared = catch_unwind(AssertUnwindSafe(|| {
+                self.check(job)?;
+                self.transform(&job.message)
+            }));
+            match prepared.unwrap_or_else(|payload| Err(Failure::from_panic(&*payload))) {
+                Ok(Prepared::Unchanged) => {}
+                Ok(Prepared::Changed(message)) => job.message = job.message.replaced_by(&message),
+                Ok(Prepared::Items(items)) => {
+                    split(run.pop()?, items, line);
+                    return None;
                 }
-                return None;
+                Err(failure) => {
+                    self.fail(run.pop()?, failure, retries);
+                    return None;
+                }
             }
-            Err(failure) => {
-                self.fail(job, failure, retries);
-                return None;
-            }
+            job.progress.prepared = true;
         }
-        job.progress.prepared = true;
-        Some(job)
+        run.last().map(|job| &job.progress)
     }
 
     fn check(&self, Job { message, progress, .. }: &mut Job) -> Result<(), Failure> {
@@ -102,5 +93,13 @@ impl Crew {
             Some(items) => Prepared::Items(items),
             None => changed.map_or(Prepared::Unchanged, Prepared::Changed),
         })
+    }
+}
+
+fn split(batch: Job, items: Vec<Message>, line: &mut VecDeque<Job>) {
+    let Job { ack, place, arrived, progress, message } = batch;
+    let progress = Progress { prepared: true, ..progress };
+    for (item, ack) in items.into_iter().rev().zip(ack.split()) {
+        line.push_front(Job { message: message.item(&item), ack, place, arrived, progress });
     }
 }

@@ -1,6 +1,5 @@
 //! One slot: it takes messages, and sees them through the gate and their attempts.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -10,6 +9,7 @@ use tokio::time::Instant;
 use super::Crew;
 use super::conclude::Stopwatch;
 use super::retry::Retries;
+use super::sprint::Line;
 use crate::consumer::Job;
 use crate::count::Counted;
 use crate::policy::breaker::Probe;
@@ -22,16 +22,20 @@ impl Crew {
     pub(super) async fn work(self: Arc<Self>) {
         let leave = |workers: usize| (workers > self.allowed()).then(|| workers - 1);
         let (mut turn_began, mut taken, mut ended) = (Instant::now(), 0, None);
-        let (mut line, mut run, mut keys) = (VecDeque::new(), Vec::new(), Vec::new());
+        let (mut line, mut run, mut keys) = (Line::default(), Vec::new(), Vec::new());
         while self.workers.fetch_update(SeqCst, SeqCst, leave).is_err() {
             match self.engine.settings.batch {
-                None => line.extend(self.next_job(&mut taken).await),
+                None => {
+                    let Some(job) = self.next_job(&mut taken).await else { continue };
+                    line.jobs.push_back(job);
+                    self.begin_sprint(&mut line);
+                }
                 Some(batch) => {
-                    Box::pin(self.gather(batch, &mut line, &mut taken)).await;
+                    Box::pin(self.gather(batch, &mut line.jobs, &mut taken)).await;
                     ended = None;
                 }
             }
-            if line.is_empty() {
+            if line.jobs.is_empty() {
                 continue;
             }
             let _running = Counted::new(&self.running);
@@ -45,9 +49,11 @@ impl Crew {
                 (turn_began, taken) = (Instant::now(), 0);
             }
             taken += 1;
-            keys.extend(line.iter().filter_map(|job| job.place.key));
+            keys.extend(line.jobs.iter().filter_map(|job| job.place.key));
             ended = self.process(&mut line, &mut run, began).await;
-            keys.drain(..).for_each(|key| self.buffer.release(key));
+            if !keys.is_empty() {
+                self.buffer.release(keys.drain(..), self.engine.settings.batch.is_none());
+            }
         }
         self.buffer.wake_one();
         // The slots may have grown again just as this worker left.
@@ -59,54 +65,55 @@ impl Crew {
     /// an attempt, it says when that ended.
     async fn process(
         self: &Arc<Self>,
-        line: &mut VecDeque<Job>,
+        line: &mut Line,
         run: &mut Vec<Job>,
         taken: Instant,
     ) -> Option<Instant> {
-        let mut taken = Some(taken);
-        while !line.is_empty() {
+        let (mut taken, mut entered) = (Some(taken), None);
+        while !line.jobs.is_empty() {
             let mut retries = Retries::new();
             self.next_run(line, run, &mut retries);
             let mut watch = Stopwatch::new(taken.take().unwrap_or_else(Instant::now));
-            let attempted = run.is_empty()
-                || match self.engine.gate.try_enter(run) {
-                    Some(_inside) if self.may_start(run) => {
-                        taken = self
-                            .attempt(run, watch, &mut retries)
-                            .await
-                            .filter(|_| retries.is_empty());
-                        true
+            let inside = self.engine.gate.try_enter(run, entered.take());
+            let attempted = match inside {
+                Some(inside) if self.may_start(run) => {
+                    let ended = self.attempt(run, line, watch, &mut retries).await;
+                    if retries.is_empty() {
+                        (taken, entered) = (ended, Some(inside));
                     }
-                    Some(_) => false,
-                    None => Box::pin(self.attempt_in_turn(run, &mut watch, &mut retries)).await,
-                };
+                    true
+                }
+                inside => {
+                    self.end_sprint(line, &mut watch);
+                    run.is_empty()
+                        || inside.is_none()
+                            && Box::pin(self.attempt_in_turn(run, line, watch, &mut retries)).await
+                }
+            };
             if !attempted {
                 run.extend(retries.into_iter().map(|(job, _)| job));
-            } else if retries.is_empty() || Box::pin(self.await_retries(retries, run, line)).await {
+            } else if retries.is_empty()
+                || Box::pin(self.await_retries(retries, run, &mut line.jobs)).await
+            {
                 continue;
             }
-            self.put_back(run.drain(..).chain(line.drain(..)));
+            self.put_back(run.drain(..).chain(line.jobs.drain(..)));
         }
         taken
     }
 
     /// Moves the messages for one attempt from `line` to `run`. It ends early at one that cannot
     /// be prepared and should be retried, which goes to `retries`.
-    fn next_run(
-        self: &Arc<Self>,
-        line: &mut VecDeque<Job>,
-        run: &mut Vec<Job>,
-        retries: &mut Retries,
-    ) {
+    fn next_run(self: &Arc<Self>, line: &mut Line, run: &mut Vec<Job>, retries: &mut Retries) {
         while run.len() < self.engine.settings.batch_size() && retries.is_empty() {
-            let Some(job) = line.pop_front() else { return };
-            let Some(job) = self.prepare(job, line, retries) else { continue };
-            let is_alone = job.progress.alone || job.progress.suspect;
-            if is_alone && !run.is_empty() {
-                return line.push_front(job);
-            }
+            let Some(job) = line.pop() else { return };
+            let is_first = run.is_empty();
             run.push(job);
-            if is_alone {
+            let prepared = self.prepare(run, &mut line.jobs, retries);
+            if prepared.is_some_and(|progress| progress.alone || progress.suspect) {
+                if let Some(job) = run.pop_if(|_| !is_first) {
+                    line.jobs.push_front(job);
+                }
                 return;
             }
         }
@@ -120,7 +127,8 @@ impl Crew {
     async fn attempt_in_turn(
         self: &Arc<Self>,
         run: &mut Vec<Job>,
-        watch: &mut Stopwatch,
+        line: &mut Line,
+        mut watch: Stopwatch,
         retries: &mut Retries,
     ) -> bool {
         let (gate, first) = (&self.engine.gate, &run[0]);
@@ -140,14 +148,14 @@ impl Crew {
             return false;
         }
         if first.progress.suspect {
-            return self.try_suspect(run, watch, retries).await;
+            return self.try_suspect(run, line, watch, retries).await;
         }
         let Some(_inside) = self.wait(first, gate.enter()).await.filter(|_| self.may_start(run))
         else {
             return false;
         };
         watch.began = Instant::now();
-        self.attempt(run, *watch, retries).await;
+        self.attempt(run, line, watch, retries).await;
         true
     }
 }

@@ -19,6 +19,7 @@ use super::Crew;
 use super::conclude::Stopwatch;
 use super::copy::Destination;
 use super::retry::Retries;
+use super::sprint::Line;
 use crate::amqp::Publication;
 use crate::backend::ErrorKind;
 use crate::consumer::Job;
@@ -41,7 +42,8 @@ impl Crew {
     pub(super) async fn try_suspect(
         self: &Arc<Self>,
         run: &mut Vec<Job>,
-        watch: &mut Stopwatch,
+        line: &mut Line,
+        mut watch: Stopwatch,
         retries: &mut Retries,
     ) -> bool {
         let engine = &self.engine;
@@ -69,7 +71,7 @@ impl Crew {
             if crashes < GUILTY_AFTER {
                 // More may have arrived. And a crash must not undo the last verdict.
                 self.renew_worn(&mut Vec::new()).await;
-                engine.gate.await_copies(SOLITUDE).await;
+                engine.copying.confirmed(SOLITUDE).await;
                 let marker = [Publication::to_queue(&name)];
                 engine.broker.publish_within(&marker, SOLITUDE).await.inspect_err(|error| {
                     if error.kind() == Some(ErrorKind::TimedOut) {
@@ -104,7 +106,7 @@ impl Crew {
             run[0].progress.suspect = false;
             watch.began = Instant::now();
             tokio::select! {
-                _ = self.attempt(run, *watch, retries) => {}
+                _ = self.attempt(run, line, watch, retries) => {}
                 () = &mut make_way => {}
             }
         }

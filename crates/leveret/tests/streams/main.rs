@@ -1,5 +1,7 @@
 //! When a stream's offset is stored, on the in-memory broker and a paused clock.
 
+mod by_time;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
