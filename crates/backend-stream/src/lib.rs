@@ -3,7 +3,8 @@
 //! Applications get it through the `stream` feature of the `leveret` crate.
 //!
 //! It speaks the consumer's half of the protocol itself. Each stream that is read has a connection
-//! to its leader, and a message is a view into the chunk that it came in.
+//! to its leader, and a second from a start by time to its first message. A message is a view into
+//! the chunk that it came in.
 
 // A `feed` takes each `chunk` from its `connection`, gives `credit` for more, and finds each
 // `message` in it. All that comes from outside is read through a `cursor`.

@@ -38,7 +38,7 @@ async fn warned(site: &Site, text: &str, fields: &str) {
     WARNINGS.until(|lines| lines.iter().any(|line| line.contains(&expected))).await;
 }
 
-async fn a_longer_stream_that_was_made_unseen_is_noticed(site: Site) {
+async fn a_longer_stream_that_was_made_unseen_is_noticed(mut site: Site) {
     LazyLock::force(&WARNINGS);
     site.write(0..5).await;
     let (container, seen) = site.watch(site.unnamed()).await;
@@ -46,8 +46,7 @@ async fn a_longer_stream_that_was_made_unseen_is_noticed(site: Site) {
     container.pause();
     let mut health = container.watch_health();
     health.wait_for(|health| health.overall.state == HealthState::Paused).await.unwrap();
-    site.broker.delete_queue(&site.stream).await.unwrap();
-    site.write(5..20).await;
+    site.remake(5..20).await;
     container.resume();
     seen.are(0..20).await;
     warned(&site, "the stream was deleted and made again", "reached=5").await;

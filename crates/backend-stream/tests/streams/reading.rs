@@ -139,12 +139,11 @@ async fn reading_resumes_after_a_cut(site: Site) {
     container.stop().await.unwrap();
 }
 
-async fn a_stream_that_is_made_again_is_read_from_its_beginning(site: Site) {
+async fn a_stream_that_is_made_again_is_read_from_its_beginning(mut site: Site) {
     site.write(0..50).await;
     let (container, seen) = site.watch(site.named()).await;
     seen.are(0..50).await;
-    site.broker.delete_queue(&site.stream).await.unwrap();
-    site.write(50..53).await;
+    site.remake(50..53).await;
     seen.are(0..53).await;
     container.stop().await.unwrap();
 

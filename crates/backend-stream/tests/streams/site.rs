@@ -115,6 +115,16 @@ impl Site {
         }
     }
 
+    /// Deletes the stream and writes a new one. Not on the channel that wrote the old one: RabbitMQ
+    /// may still hold that stream's writer there, and confirm what it could not give to it.
+    pub(crate) async fn remake(&mut self, numbers: Range<u64>) {
+        self.broker.delete_queue(&self.stream).await.unwrap();
+        if let Wire::Proxy(_) = self.wire {
+            self.broker = Broker::new(url()).unwrap();
+        }
+        self.write(numbers).await;
+    }
+
     /// Declares the stream, and writes a message for each number.
     pub(crate) async fn write(&self, numbers: Range<u64>) {
         self.broker.declare(Queue::stream(&self.stream)).await.unwrap();

@@ -24,10 +24,17 @@ pub(super) fn describe(command: &mut Command, message: &Message, listener: &str)
         let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { '_' };
         let name: String = prefix.chars().chain(name.chars().map(plain)).collect();
         match json::bare(value) {
-            text if value.is_null() || text.len() > MAX_VALUE => command.env_remove(name),
+            _ if value.is_null() => command.env_remove(name),
+            text if text.len() > MAX_VALUE => {
+                tracing::warn!(name, bytes = text.len(), "leaving out a variable of over 32 KiB");
+                command.env_remove(name)
+            }
             text => command.env(name, text.replace('\0', "\u{fffd}")),
         };
     };
+    if headers.len() > MAX_HEADER_VARIABLES {
+        tracing::warn!(headers = headers.len(), "only the first 256 headers get a variable each");
+    }
     for (name, value) in headers.iter().take(MAX_HEADER_VARIABLES) {
         set(HEADER, name, value);
     }

@@ -11,7 +11,8 @@
 //!   it fails without sending anything. A tag must never reach another channel.
 //! - **Survive a dropped future.** The core may drop any call midway. It then closes or drops
 //!   that channel, and the connection must go on working.
-//! - **Keep order.** What is sent on a channel leaves in the order of the calls.
+//! - **Keep order.** What is sent on a channel leaves in the order of the calls. Only a
+//!   settlement may overtake a call that is still under way.
 //! - **Never panic** on anything that the broker sends, and let no message end a connection. A
 //!   [`transport::Transport`] sees to that for any client, and does TLS.
 //! - **Classify errors** with an [`ErrorKind`], through [`BackendError::from_reply`] where the
@@ -121,7 +122,7 @@ pub trait Channel: Send + Sync + 'static {
     /// cancelled is harmless.
     async fn cancel(&self, consumer_tag: &str) -> Result<()>;
 
-    /// Queues a settlement behind everything sent before, without waiting or blocking. It is
+    /// Queues a settlement behind every call that has returned, without waiting or blocking. It is
     /// called from any thread, also while an async call is under way. `Ok` means queued, not
     /// received; an error means that the channel has ended.
     fn settle(&self, settlement: Settlement) -> Result<()>;

@@ -18,7 +18,7 @@ pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 /// they are through, and it could take a message. So a close after this many frames waits this long.
 const SPATE: (usize, Duration) = (24, Duration::from_millis(200));
 
-pub(super) async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+pub(crate) async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(limit, call).await.unwrap_or_else(|_| {
         let text = format!("the broker did not answer within {limit:?}");
         Err(BackendError::new(ErrorKind::TimedOut, text))

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use connections::{Connections, Dialer};
-pub(crate) use link::Link;
+pub(crate) use link::{Link, within};
 use publisher::Publisher;
 pub(crate) use scout::Scout;
 

@@ -80,7 +80,7 @@ impl Ack {
     }
 
     /// Puts the message back in its queue, to be delivered again at once. A quorum queue drops
-    /// a message that has come back too often: 20 times, by default.
+    /// a message that has come back 20 times, which a container's crash guard forestalls.
     pub fn requeue(mut self) {
         self.settle(Verdict::Requeue);
     }
@@ -182,7 +182,7 @@ impl Ack {
 /// its locks once.
 pub(crate) fn ack_all(jobs: &mut Vec<Job>) {
     let _together = Together::of(jobs);
-    if let [_, _, ..] = jobs[..] {
+    if jobs.len() > 1 {
         let mut acks = Vec::with_capacity(jobs.len());
         let mut claims = jobs.iter_mut().filter_map(|job| job.ack.take_whole()).peekable();
         while let Some((window, tag)) = claims.next() {
@@ -193,6 +193,7 @@ pub(crate) fn ack_all(jobs: &mut Vec<Job>) {
             }
         }
     }
+    // What is left is a lone job, or items of a producer batch.
     jobs.iter_mut().for_each(|job| job.ack.settle(Verdict::Ack));
     jobs.clear();
 }

@@ -69,7 +69,15 @@ impl<T: Placed> Backlog<T> {
                 behind.push_front(item);
                 self.blocked += 1;
             }
-            None => self.lane_for(&item).push_front(item),
+            None => {
+                let lane = item.place().lane;
+                self.lane_for(&item).push_front(item);
+                // Its queue has not had that turn after all.
+                if let Some(at) = self.turns.iter().rposition(|other| *other == lane) {
+                    self.turns.remove(at);
+                    self.turns.push_front(lane);
+                }
+            }
         }
     }
 
@@ -152,6 +160,17 @@ mod tests {
     fn queues_take_turns() {
         let items = [(0, 'a'), (0, 'b'), (0, 'c'), (2, 'X'), (2, 'Y')];
         assert_eq!(drain(&mut filled(items.map(|(lane, name)| (lane, None, name)))), "aXbYc");
+    }
+
+    #[test]
+    fn items_that_are_put_back_get_their_turns_back() {
+        for count in 0..6 {
+            let items = [(0, 'a'), (0, 'b'), (0, 'c'), (1, '1'), (2, 'X'), (2, 'Y')];
+            let mut backlog = filled(items.map(|(lane, name)| (lane, None, name)));
+            let taken = Vec::from_iter((0..count).filter_map(|_| backlog.pop()));
+            taken.into_iter().rev().for_each(|item| backlog.put_back(item));
+            assert_eq!(drain(&mut backlog), "a1XbYc");
+        }
     }
 
     #[test]

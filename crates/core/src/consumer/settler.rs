@@ -167,6 +167,7 @@ impl Settler {
     }
 
     /// Flushes early enough that the broker never runs out of `credit`, and gets it back evenly.
+    /// A very large window is flushed less often, since each flush wakes a task.
     pub(super) fn fit_to(&self, credit: usize) {
         self.state.lock().flush_at = (credit / 4).min(FLUSH_AT).max(credit / 16);
     }

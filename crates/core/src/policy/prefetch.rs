@@ -5,14 +5,18 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// The most messages to hold beyond those being handled: as a rule, and at over a million a second,
-/// which only a stream reaches. With the broker's largest message, this is the hard bound on memory.
-const MAX_AHEAD: (f64, f64) = (2000.0, 8000.0);
+/// The most messages to hold beyond those being handled. With the broker's largest message, this
+/// is the hard bound on memory.
+const MAX_AHEAD: f64 = 2000.0;
+/// The same at millions a second, which only a stream reaches.
+const MAX_AHEAD_IN_A_TORRENT: f64 = 8000.0;
 /// Work to keep in hand on top of two round trips, for the broker's own hiccups.
 const CUSHION: Duration = Duration::from_millis(20);
-/// The most messages for that in a container, since more would only fall out of the processor's
-/// cache; and the least that this leaves to each channel, and to each window.
-const CUSHION_CAP: (usize, usize, usize) = (400, 64, 16);
+/// The most messages for that in a container, since more would only fall out of the processor's cache.
+const CUSHION_CAP: usize = 400;
+/// The least that this leaves to each channel, and to each window.
+const CHANNEL_CAP: usize = 64;
+const WINDOW_CAP: usize = 16;
 /// That cap never leaves less work than this, which is how long another thread may take to wake.
 const LEAST_CUSHION: Duration = Duration::from_millis(1);
 /// A window that is far too large for this long is shrunk.
@@ -44,8 +48,10 @@ pub(crate) struct Demand {
     pub(crate) body: u64,
     /// Its share of the byte budget.
     pub(crate) budget: u64,
-    /// How many other channels of the container may be busy, and how many other windows on this one.
-    pub(crate) others: (usize, usize),
+    /// How many other channels of the container may be busy.
+    pub(crate) other_channels: usize,
+    /// How many other windows on this channel are.
+    pub(crate) other_windows: usize,
 }
 
 impl Demand {
@@ -66,17 +72,17 @@ impl Demand {
     }
 
     fn most_ahead(&self) -> f64 {
-        (2.0 * self.rate * LEAST_CUSHION.as_secs_f64()).clamp(MAX_AHEAD.0, MAX_AHEAD.1)
+        (2.0 * self.rate * LEAST_CUSHION.as_secs_f64()).clamp(MAX_AHEAD, MAX_AHEAD_IN_A_TORRENT)
     }
 
     fn extra(&self) -> f64 {
-        let (channels, windows) = (self.others.0 + 1, self.others.1 + 1);
+        let (channels, windows) = (self.other_channels + 1, self.other_windows + 1);
         let capacity = |slots: f64| self.pace.map_or(0.0, |pace| slots / pace.as_secs_f64());
         // The rate seen is capped by the window itself, so twice that lets the window grow.
         let rate = capacity(self.places()).min(2.0 * self.rate);
         // Many small windows also hold each other back, since the broker serves them badly.
         let unhindered = rate.max(capacity(self.slots).min(2.0 * self.rate * windows as f64));
-        let cap = ((CUSHION_CAP.0 / channels).max(CUSHION_CAP.1) / windows).max(CUSHION_CAP.2);
+        let cap = ((CUSHION_CAP / channels).max(CHANNEL_CAP) / windows).max(WINDOW_CAP);
         let cap = (cap as f64).max(rate * LEAST_CUSHION.as_secs_f64());
         let cushion = (unhindered * CUSHION.as_secs_f64() + self.sending as f64).min(cap);
         let ahead = rate * 2.0 * self.round_trip.as_secs_f64() + cushion;
@@ -170,7 +176,7 @@ mod tests {
     fn many_windows_get_what_the_handler_could_do_with() {
         let one_of = |windows: u16, pace| Demand {
             slots: 1.0 / f64::from(windows),
-            others: (0, usize::from(windows) - 1),
+            other_windows: usize::from(windows) - 1,
             rate: 2.0,
             ..steady(1, pace)
         };

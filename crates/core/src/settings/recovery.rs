@@ -28,7 +28,7 @@ settings_group! {
         /// A declared queue or exchange exists with other arguments. If this is tolerated, it is
         /// used as it is.
         mismatch: Severity = Severity::FailStart,
-        /// The broker refuses the login. amqprs cannot tell that from an unreachable broker.
+        /// The broker refuses the login.
         refused_login: Severity = Severity::FailStart,
         /// Whether the start waits for an unreachable broker, as by default, or returns and
         /// leaves it to the background.

@@ -72,8 +72,8 @@ impl Connection for StreamConnection {
     }
 
     fn channel_limit(&self) -> usize {
-        // A feed over AMQP 0-9-1 takes a channel of its own.
-        self.inner.channel_limit().div_ceil(2)
+        // A feed over AMQP 0-9-1 takes a channel of its own, and so does its lookout.
+        self.inner.channel_limit().div_ceil(3)
     }
 
     fn is_open(&self) -> bool {

@@ -28,7 +28,7 @@ pub(super) struct State {
     /// False while another consumer has the turn, or is about to.
     pub(super) active: bool,
     pub(super) ended: Option<BackendError>,
-    /// The count of finished messages that the reader waits for.
+    /// The count of finished messages from which the reader wants to hear of each change.
     pub(super) awaited: u64,
     /// The consumer tags, oldest first. A change of prefetch makes a second for a moment, which
     /// takes over the flow.
@@ -94,6 +94,9 @@ impl Line {
             state.wakers.drain(..).for_each(Waker::wake);
         }
         state.tracker.receive(chunk, offsets);
+        if state.tracker.finished() >= state.awaited {
+            self.changed.notify_waiters();
+        }
     }
 
     /// Gives the offset of a rejected message. It wakes the reader only if that has something to

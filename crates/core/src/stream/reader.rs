@@ -14,12 +14,14 @@ use super::protocol::{AmqpFeed, Feed, Fetched, Request};
 use super::tracker::Tracker;
 use super::{OffsetStore, Start, StoreError, Streams, lookout};
 use crate::backend::{BackendError, Connection, Endpoint, ErrorKind, Result};
+use crate::broker::within;
 
 /// How long the last reader of a stream may take to end.
 const TURN_TIMEOUT: Duration = Duration::from_secs(12);
 /// The broker waits 60 s for a consumer to step down, and then closes its connection.
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(25);
 const STORE_TIMEOUT: Duration = Duration::from_secs(30);
+const LOOKOUT_TIMEOUT: Duration = Duration::from_secs(15);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What the successive readers of one stream share. They take turns, so each finds its
@@ -176,8 +178,11 @@ impl Progress {
         first: impl Future<Output = Result<Fetched>>,
         start: Start,
     ) -> Result<Fetched> {
-        let mut second = self.source.open(&self.options, &self.line.stream, None).await?;
-        second.start(start).await?;
+        let second = async {
+            let mut second = self.source.open(&self.options, &self.line.stream, None).await?;
+            second.start(start).await.map(|()| second)
+        };
+        let mut second = within(LOOKOUT_TIMEOUT, second).await?;
         let fetched = lookout::compare(first, &mut *second).await;
         timeout(CLOSE_TIMEOUT, second.close()).await.ok();
         fetched

@@ -43,10 +43,15 @@ impl QueueMeters {
         }
         match attempt.failure {
             Some(failure) => Self::record_failure(container, attempt, failure),
-            None => {
-                handles.succeeded.increment(1);
-                handles.time.record(Lazy(|| attempt.time));
-            }
+            None => handles.time.record(Lazy(|| attempt.time)),
+        }
+    }
+
+    /// For a message whose attempt was recorded.
+    #[inline]
+    pub(crate) fn count_success(&self, lane: usize) {
+        if let Some(Some(handles)) = self.0.get(lane) {
+            handles.succeeded.increment(1);
         }
     }
 

@@ -12,7 +12,7 @@ pub struct Status {
     pub buffered: usize,
     /// The sum of all prefetch windows.
     pub prefetch: usize,
-    /// Attempts that have succeeded since the start.
+    /// Attempts that have succeeded since the start, with all that they published.
     pub succeeded: u64,
     /// Attempts that have failed since the start.
     pub failed: u64,

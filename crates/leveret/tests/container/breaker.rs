@@ -1,7 +1,7 @@
 //! The circuit breaker.
 
 use leveret::amqp::Queue;
-use leveret::{Concurrency, Event, Failure, HealthState, Layout, Retry};
+use leveret::{Concurrency, Event, Failure, HealthState, Layout, Outbox, Retry};
 
 use crate::harness::*;
 
@@ -14,6 +14,7 @@ in_memory!(
     a_run_of_bad_messages_passes,
     scattered_and_permanent_failures_leave_it_closed,
     can_be_turned_off,
+    output_that_cannot_be_published_opens_it,
 );
 
 fn parked(lab: &Lab, queue: &str) -> usize {
@@ -137,4 +138,22 @@ async fn can_be_turned_off(lab: &Lab) {
     let _container = builder.start(calls.failing(|_| true)).await.unwrap();
     lab.parked(&queue, 100).await;
     assert!(began.elapsed() < secs(5), "{:?}", began.elapsed());
+}
+
+async fn output_that_cannot_be_published_opens_it(lab: &Lab) {
+    for concurrency in [1, 8] {
+        let (queue, output) = (lab.filled(1000).await, lab.name());
+        let to = output.clone();
+        let handler = move |outbox: Outbox| {
+            outbox.publish(numbered(&to, 0));
+            async {}
+        };
+        let container =
+            lab.container(&queue).concurrency(concurrency).start(handler).await.unwrap();
+        sleep(secs(60)).await;
+        let parked = parked(lab, &queue);
+        assert!(parked <= 10 && container.status().succeeded == 0, "{parked} parked");
+        lab.declare(Queue::durable(&output)).await;
+        lab.wait_ready(&output, 1000 - parked).await;
+    }
 }

@@ -19,7 +19,7 @@ in_memory!(
     large_bodies_stay_within_the_byte_budget,
     newcomers_get_their_share_of_slow_jobs,
     an_idle_container_sends_nothing,
-    most_of_many_queues_need_no_resize,
+    many_queues_start_like_those_before_them,
 );
 
 fn resizes(events: &Events) -> usize {
@@ -186,15 +186,16 @@ async fn an_idle_container_sends_nothing(lab: &Lab) {
     assert_eq!((calls.succeeded(), lab.memory().wire_log().len()), (2000, sent));
 }
 
-async fn most_of_many_queues_need_no_resize(lab: &Lab) {
-    let (mut queues, calls) = (Vec::new(), Recorder::default());
-    for _ in 0..100 {
-        queues.push(lab.filled(400).await);
-    }
+async fn many_queues_start_like_those_before_them(lab: &Lab) {
     lab.delay(ms(1));
-    let builder = lab.container(&queues[0]).queues(queues.clone());
-    let container = builder.start(calls.taking(ms(0))).await.unwrap();
-    let events = Events::of(&container);
-    calls.wait_begun(40_000).await;
-    assert!(resizes(&events) < 20, "{:?}", events.all());
+    for (time, expected) in [(ms(0), 2500..=3200), (secs(1), 100..=100)] {
+        let (mut queues, calls) = (Vec::new(), Recorder::default());
+        for _ in 0..100 {
+            queues.push(lab.filled(5).await);
+        }
+        let builder = lab.container(&queues[0]).queues(queues.clone());
+        let container = builder.start(calls.taking(time)).await.unwrap();
+        let prefetch = container.status().prefetch;
+        assert!(expected.contains(&prefetch), "{time:?}: {prefetch}");
+    }
 }

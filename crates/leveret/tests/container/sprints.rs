@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-use leveret::{Failure, Message};
+use leveret::{Failure, Message, Outcome};
 
 use crate::harness::*;
 
@@ -11,6 +11,7 @@ in_memory!(
     a_message_that_waits_holds_up_no_ack_and_no_other_slot,
     failures_among_quick_messages_keep_their_place,
     a_pause_stops_quick_messages_at_once,
+    only_acked_messages_count_as_succeeded,
 );
 
 async fn a_message_that_waits_holds_up_no_ack_and_no_other_slot(lab: &Lab) {
@@ -62,4 +63,16 @@ async fn a_pause_stops_quick_messages_at_once(lab: &Lab) {
     lab.fill(&queue, 0..30).await;
     lab.wait_ready(&queue, 19).await;
     assert_eq!(HANDLED.load(SeqCst), 11);
+}
+
+async fn only_acked_messages_count_as_succeeded(lab: &Lab) {
+    let queue = lab.filled(100).await;
+    let handler = async |message: Message| match number(message.body()) % 10 {
+        0 => Outcome::Reject,
+        _ => Outcome::Ack,
+    };
+    let container = lab.container(&queue).start(handler).await.unwrap();
+    lab.wait_ready(&queue, 0).await;
+    sleep(secs(1)).await;
+    assert_eq!((container.status().succeeded, container.status().failed), (90, 0));
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use crate::consumer::Traffic;
+use crate::consumer::{Subscription, Traffic};
 use crate::container::work::Crew;
 use crate::policy::prefetch::{Demand, Resize, Sizer};
 use crate::{BlockingQueueConsumer, Layout};
@@ -83,12 +83,12 @@ impl Tuner {
     /// What the queues that are already being served suggest for another, which spares most of
     /// many queues a resize. Since this one may differ, it takes many of them to suggest much.
     fn guess(&self, consumer: &BlockingQueueConsumer, body: u64, queues: usize) -> NonZeroU16 {
-        let traffic = consumer.subscriptions().values().map(|other| other.traffic());
+        let traffic = consumer.subscriptions().values().map(Subscription::traffic);
         let bodies = traffic.filter(|it| it.finished > 0).map(|it| it.bytes / it.received);
         let (served, body) = bodies.fold((0, body), |(n, most), body| (n + 1, most.max(body)));
         let (count, time) = self.crew.tally.lock().turns;
         let pace = (count > 0).then(|| time.div_f64(count as f64));
-        let alike = Demand { body, pace, rate: f64::MAX, ..self.share(queues) }.ample();
+        let alike = Demand { body, pace, rate: u32::MAX.into(), ..self.share(queues) }.ample();
         NonZeroU16::new((2 * served).min(MOST_GUESSED) as u16)
             .map_or(NonZeroU16::MIN, |most| most.min(alike))
     }
@@ -198,7 +198,8 @@ impl Tuner {
             sending: crew.sending.load(Relaxed).div_ceil(queues),
             pace: self.pace,
             budget: engine.settings.byte_budget / (channels * queues) as u64,
-            others: (channels - 1, queues - 1),
+            other_channels: channels - 1,
+            other_windows: queues - 1,
             ..Demand::default()
         }
     }

@@ -11,9 +11,9 @@ use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
 use super::Crew;
-use super::conclude::Stopwatch;
+use super::record::Stopwatch;
 use super::retry::Retries;
-use super::sprint::Line;
+use super::sprint::Hand;
 use crate::consumer::{Job, Origin, Together};
 use crate::handler::{Call, Cancellation, Messages, Outbox};
 use crate::{AckMode, Failure, FailureKind, Outcome, telemetry};
@@ -28,7 +28,7 @@ impl Crew {
     pub(super) async fn attempt(
         self: &Arc<Self>,
         run: &mut Vec<Job>,
-        line: &mut Line,
+        hand: &mut Hand,
         mut watch: Stopwatch,
         retries: &mut Retries,
     ) -> Option<Instant> {
@@ -62,10 +62,10 @@ impl Crew {
         // A handler that is done at once needs no timer.
         let first = poll_fn(|cx| Poll::Ready(span.in_scope(|| handling.poll_unpin(cx)))).await;
         let is_success = matches!(first, Poll::Ready(Outcome::Ack));
-        if is_success && line.sprint_past(run) {
+        if is_success && hand.sprint_past(run, watch.began) {
             return Some(watch.began);
         }
-        self.end_sprint(line, &mut watch);
+        self.end_sprint(hand, &mut watch);
         #[cfg_attr(not(feature = "opentelemetry"), expect(unused_mut))]
         let mut outcome = {
             let handling = pin!(handling.instrument(span.clone()));
@@ -84,7 +84,7 @@ impl Crew {
             None => {
                 let ended = *watch.ended.insert(Instant::now());
                 if is_success {
-                    line.note_success(ended - watch.began);
+                    hand.note_success(ended - watch.began);
                 }
                 let _together = Together::of(run);
                 self.conclude(run, outcome, output, watch, retries)

@@ -6,8 +6,8 @@ use tokio::sync::oneshot::{self, error::TryRecvError};
 use tokio::time::timeout;
 
 use super::Crew;
-use super::conclude::Stopwatch;
 use super::output::Unsent;
+use super::record::Stopwatch;
 use super::retry::Retries;
 use crate::amqp::Publication;
 use crate::consumer::Job;

@@ -13,6 +13,7 @@ mod failure;
 mod manual;
 mod output;
 mod prepare;
+mod record;
 mod retry;
 mod slot;
 mod sprint;

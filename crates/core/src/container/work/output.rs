@@ -31,9 +31,10 @@ impl Crew {
             let failure = Failure::permanent(Error::Unpublishable(problem));
             self.conclude_sent(jobs, &Err(failure), retries);
         } else if output.is_empty() {
-            ack_all(&mut jobs);
+            self.succeed(jobs);
         } else if let Some(origin) = origin.filter(|_| may_commit) {
             Ack::defer(jobs.iter().map(|job| &job.ack), &mut output);
+            self.record_sent(&jobs, None);
             origin.commit_with(output, || ack_all(&mut jobs));
         } else {
             return Some(Unsent { jobs, output });
@@ -56,9 +57,9 @@ impl Crew {
         let (message, job) = (unsent.output.remove(0), unsent.jobs.remove(0));
         let Some(turn) = self.outputs.join(message, job) else { return };
         self.set_aside(0, |crew| async move {
-            let (output, mut jobs, _turn) = turn.await;
+            let (output, jobs, _turn) = turn.await;
             let _sending = Counted::many(&crew.sending, jobs.len());
-            let Err(failure) = crew.publish(&output).await else { return ack_all(&mut jobs) };
+            let Err(failure) = crew.publish(&output).await else { return crew.succeed(jobs) };
             let own_failure = Some(failure).filter(|_| jobs.len() == 1);
             for (job, message) in jobs.into_iter().zip(output) {
                 let unsent = Unsent { jobs: vec![job], output: vec![message] };
@@ -97,15 +98,21 @@ impl Crew {
 
     fn conclude_sent(
         self: &Arc<Self>,
-        mut jobs: Vec<Job>,
+        jobs: Vec<Job>,
         sent: &Result<(), Failure>,
         retries: &mut Retries,
     ) {
         match sent {
-            Ok(()) => ack_all(&mut jobs),
+            Ok(()) => self.succeed(jobs),
             Err(failure) => {
-                jobs.into_iter().for_each(|job| self.fail(job, failure.clone(), retries))
+                self.record_sent(&jobs, Some(failure.kind()));
+                jobs.into_iter().for_each(|job| self.fail(job, failure.clone(), retries));
             }
         }
+    }
+
+    fn succeed(&self, mut jobs: Vec<Job>) {
+        self.record_sent(&jobs, None);
+        ack_all(&mut jobs);
     }
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Crew;
-use super::conclude::Stopwatch;
+use super::record::Stopwatch;
 use super::retry::Retries;
-use super::sprint::Line;
+use super::sprint::Hand;
 use crate::consumer::Job;
 use crate::count::Counted;
 use crate::policy::breaker::Probe;
@@ -18,24 +18,24 @@ use crate::policy::breaker::Probe;
 const TURN: (Duration, u32) = (Duration::from_micros(200), 256);
 
 impl Crew {
-    /// It takes a message only when it can start it, so overload waits in the broker.
+    /// It takes only what it can start within microseconds, so overload waits in the broker.
     pub(super) async fn work(self: Arc<Self>) {
         let leave = |workers: usize| (workers > self.allowed()).then(|| workers - 1);
         let (mut turn_began, mut taken, mut ended) = (Instant::now(), 0, None);
-        let (mut line, mut run, mut keys) = (Line::default(), Vec::new(), Vec::new());
+        let (mut hand, mut run, mut keys) = (Hand::default(), Vec::new(), Vec::new());
         while self.workers.fetch_update(SeqCst, SeqCst, leave).is_err() {
             match self.engine.settings.batch {
                 None => {
                     let Some(job) = self.next_job(&mut taken).await else { continue };
-                    line.jobs.push_back(job);
-                    self.begin_sprint(&mut line);
+                    hand.line.push_back(job);
+                    self.begin_sprint(&mut hand);
                 }
                 Some(batch) => {
-                    Box::pin(self.gather(batch, &mut line.jobs, &mut taken)).await;
+                    Box::pin(self.gather(batch, &mut hand.line, &mut taken)).await;
                     ended = None;
                 }
             }
-            if line.jobs.is_empty() {
+            if hand.line.is_empty() {
                 continue;
             }
             let _running = Counted::new(&self.running);
@@ -49,8 +49,8 @@ impl Crew {
                 (turn_began, taken) = (Instant::now(), 0);
             }
             taken += 1;
-            keys.extend(line.jobs.iter().filter_map(|job| job.place.key));
-            ended = self.process(&mut line, &mut run, began).await;
+            keys.extend(hand.line.iter().filter_map(|job| job.place.key));
+            ended = self.process(&mut hand, &mut run, began).await;
             if !keys.is_empty() {
                 self.buffer.release(keys.drain(..), self.engine.settings.batch.is_none());
             }
@@ -60,59 +60,63 @@ impl Crew {
         self.staff();
     }
 
-    /// Works through `line`, holding the slot and the messages' keys for as long as they need
+    /// Works through `hand`, holding the slot and the messages' keys for as long as they need
     /// them. `run` is scratch space, for the messages of one attempt. If the last thing done was
     /// an attempt, it says when that ended.
     async fn process(
         self: &Arc<Self>,
-        line: &mut Line,
+        hand: &mut Hand,
         run: &mut Vec<Job>,
         taken: Instant,
     ) -> Option<Instant> {
         let (mut taken, mut entered) = (Some(taken), None);
-        while !line.jobs.is_empty() {
+        while !hand.line.is_empty() {
             let mut retries = Retries::new();
-            self.next_run(line, run, &mut retries);
+            self.next_run(hand, run, &mut retries);
             let mut watch = Stopwatch::new(taken.take().unwrap_or_else(Instant::now));
             let inside = self.engine.gate.try_enter(run, entered.take());
             let attempted = match inside {
                 Some(inside) if self.may_start(run) => {
-                    let ended = self.attempt(run, line, watch, &mut retries).await;
+                    let ended = self.attempt(run, hand, watch, &mut retries).await;
                     if retries.is_empty() {
                         (taken, entered) = (ended, Some(inside));
                     }
                     true
                 }
                 inside => {
-                    self.end_sprint(line, &mut watch);
-                    run.is_empty()
-                        || inside.is_none()
-                            && Box::pin(self.attempt_in_turn(run, line, watch, &mut retries)).await
+                    self.end_sprint(hand, &mut watch);
+                    match inside {
+                        _ if run.is_empty() => true,
+                        Some(_) => false,
+                        None => {
+                            Box::pin(self.attempt_in_turn(run, hand, watch, &mut retries)).await
+                        }
+                    }
                 }
             };
             if !attempted {
                 run.extend(retries.into_iter().map(|(job, _)| job));
             } else if retries.is_empty()
-                || Box::pin(self.await_retries(retries, run, &mut line.jobs)).await
+                || Box::pin(self.await_retries(retries, run, &mut hand.line)).await
             {
                 continue;
             }
-            self.put_back(run.drain(..).chain(line.jobs.drain(..)));
+            self.put_back(run.drain(..).chain(hand.line.drain(..)));
         }
         taken
     }
 
-    /// Moves the messages for one attempt from `line` to `run`. It ends early at one that cannot
+    /// Moves the messages for one attempt from `hand` to `run`. It ends early at one that cannot
     /// be prepared and should be retried, which goes to `retries`.
-    fn next_run(self: &Arc<Self>, line: &mut Line, run: &mut Vec<Job>, retries: &mut Retries) {
+    fn next_run(self: &Arc<Self>, hand: &mut Hand, run: &mut Vec<Job>, retries: &mut Retries) {
         while run.len() < self.engine.settings.batch_size() && retries.is_empty() {
-            let Some(job) = line.pop() else { return };
+            let Some(job) = hand.pop() else { return };
             let is_first = run.is_empty();
             run.push(job);
-            let prepared = self.prepare(run, &mut line.jobs, retries);
+            let prepared = self.prepare(run, &mut hand.line, retries);
             if prepared.is_some_and(|progress| progress.alone || progress.suspect) {
                 if let Some(job) = run.pop_if(|_| !is_first) {
-                    line.jobs.push_front(job);
+                    hand.line.push_front(job);
                 }
                 return;
             }
@@ -127,7 +131,7 @@ impl Crew {
     async fn attempt_in_turn(
         self: &Arc<Self>,
         run: &mut Vec<Job>,
-        line: &mut Line,
+        hand: &mut Hand,
         mut watch: Stopwatch,
         retries: &mut Retries,
     ) -> bool {
@@ -148,14 +152,14 @@ impl Crew {
             return false;
         }
         if first.progress.suspect {
-            return self.try_suspect(run, line, watch, retries).await;
+            return self.try_suspect(run, hand, watch, retries).await;
         }
         let Some(_inside) = self.wait(first, gate.enter()).await.filter(|_| self.may_start(run))
         else {
             return false;
         };
         watch.began = Instant::now();
-        self.attempt(run, line, watch, retries).await;
+        self.attempt(run, hand, watch, retries).await;
         true
     }
 }

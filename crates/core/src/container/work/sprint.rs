@@ -7,38 +7,44 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Crew;
-use super::conclude::Stopwatch;
+use super::record::Stopwatch;
+use crate::AckMode;
 use crate::consumer::{Job, ack_all};
-use crate::{AckMode, Outcome};
 
 /// The most messages in a sprint.
 const LENGTH: usize = 32;
-/// What a message may take for a sprint to follow.
+/// A sprint checks its pace after this many, which bounds what a handler that blocks can hold up.
+const LAP: usize = 8;
+/// What a message may take for a sprint to begin or go on.
 const BRISK: Duration = Duration::from_micros(2);
 
 /// The messages that a slot holds, apart from those of the attempt that it is making.
 #[derive(Default)]
-pub(super) struct Line {
-    pub(super) jobs: VecDeque<Job>,
-    /// How many of the last of them were taken ahead, for a sprint.
+pub(super) struct Hand {
+    pub(super) line: VecDeque<Job>,
+    /// How many at the end of the line were taken ahead, for a sprint.
     ahead: usize,
     /// The successes of the sprint, which are not yet counted or acked.
     done: Vec<Job>,
     is_brisk: bool,
 }
 
-impl Line {
+impl Hand {
     pub(super) fn pop(&mut self) -> Option<Job> {
-        self.ahead = self.ahead.min(self.jobs.len().saturating_sub(1));
-        self.jobs.pop_front()
+        self.ahead = self.ahead.min(self.line.len().saturating_sub(1));
+        self.line.pop_front()
     }
 
-    /// Takes `run`, which has succeeded at once, if the sprint goes on. Says whether it did.
-    pub(super) fn sprint_past(&mut self, run: &mut Vec<Job>) -> bool {
-        if self.ahead > 0 {
+    /// Takes `run`, which has succeeded at once, if the sprint that `began` then goes on. Says
+    /// whether it did.
+    pub(super) fn sprint_past(&mut self, run: &mut Vec<Job>, began: Instant) -> bool {
+        let count = self.done.len() + 1;
+        let goes_on = self.ahead > 0
+            && (!count.is_multiple_of(LAP) || began.elapsed() < BRISK * count as u32);
+        if goes_on {
             self.done.extend(run.pop());
         }
-        self.ahead > 0
+        goes_on
     }
 
     /// Notes the time of an attempt that has succeeded at once.
@@ -48,31 +54,33 @@ impl Line {
 }
 
 impl Crew {
-    /// Adds more messages to a line of one, if they would be quick and no other slot could have them.
-    pub(super) fn begin_sprint(&self, line: &mut Line) {
+    /// Adds to a hand of one message, if more would be quick and no other slot could have them.
+    pub(super) fn begin_sprint(&self, hand: &mut Hand) {
         let engine = &self.engine;
-        if std::mem::take(&mut line.is_brisk)
+        if std::mem::take(&mut hand.is_brisk)
             && self.slots() == 1
             && engine.key.is_none()
             && engine.ack_mode != AckMode::Manual
+            && engine.settings.ack_batch.is_none()
+            && engine.settings.rate_limit.is_none()
             && !engine.needs.outbox
             && engine.receive_timeout.is_none()
         {
-            line.ahead = self.buffer.take_many(LENGTH - 1, &mut line.jobs);
+            hand.ahead = self.buffer.take_many(LENGTH - 1, &mut hand.line);
         }
     }
 
-    /// Settles what is done and returns what was taken ahead, as must be before any wait. What
-    /// the sprint took beyond a brisk pace stays on `watch`, for the message that ends it.
-    pub(super) fn end_sprint(&self, line: &mut Line, watch: &mut Stopwatch) {
-        line.is_brisk = false;
-        if line.ahead > 0 {
-            self.put_back(line.jobs.drain(line.jobs.len() - std::mem::take(&mut line.ahead)..));
+    /// Settles what is done and returns what was taken ahead, before anything that may take time.
+    /// What the sprint took beyond a brisk pace stays on `watch`, for the message that ends it.
+    pub(super) fn end_sprint(&self, hand: &mut Hand, watch: &mut Stopwatch) {
+        hand.is_brisk = false;
+        if hand.ahead > 0 {
+            self.put_back(hand.line.drain(hand.line.len() - std::mem::take(&mut hand.ahead)..));
         }
-        if let count @ 1.. = line.done.len() as u32 {
-            let each = ((Instant::now() - watch.began) / (count + 1)).min(BRISK);
-            self.record(line.done.chunks(1), &Outcome::Ack, watch.split_off(each, count));
-            ack_all(&mut line.done);
+        if let count @ 1.. = hand.done.len() as u32 {
+            let each = (watch.began.elapsed() / (count + 1)).min(BRISK);
+            self.record_done(hand.done.chunks(1), watch.split_off(each, count));
+            ack_all(&mut hand.done);
         }
     }
 }

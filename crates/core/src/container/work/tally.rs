@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::FailureKind;
+use crate::consumer::Job;
 use crate::scaler::Times;
 use crate::telemetry::QueueMeters;
 
@@ -26,6 +27,11 @@ pub(in crate::container) struct Recent {
 }
 
 impl Tally {
+    pub(super) fn count_success(&mut self, job: &Job) {
+        self.succeeded += 1;
+        self.meters.count_success(job.place.lane);
+    }
+
     /// `failure` is set if nothing in the attempt succeeded. `turn` includes the wait at the gate.
     pub(super) fn record(&mut self, failure: Option<FailureKind>, time: Duration, turn: Duration) {
         self.turns = (self.turns.0 + 1, self.turns.1 + turn);

@@ -16,10 +16,10 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::Crew;
-use super::conclude::Stopwatch;
 use super::copy::Destination;
+use super::record::Stopwatch;
 use super::retry::Retries;
-use super::sprint::Line;
+use super::sprint::Hand;
 use crate::amqp::Publication;
 use crate::backend::ErrorKind;
 use crate::consumer::Job;
@@ -42,7 +42,7 @@ impl Crew {
     pub(super) async fn try_suspect(
         self: &Arc<Self>,
         run: &mut Vec<Job>,
-        line: &mut Line,
+        hand: &mut Hand,
         mut watch: Stopwatch,
         retries: &mut Retries,
     ) -> bool {
@@ -106,7 +106,7 @@ impl Crew {
             run[0].progress.suspect = false;
             watch.began = Instant::now();
             tokio::select! {
-                _ = self.attempt(run, line, watch, retries) => {}
+                _ = self.attempt(run, hand, watch, retries) => {}
                 () = &mut make_way => {}
             }
         }
