@@ -25,7 +25,7 @@ pub(super) fn all() -> Vec<Scenario> {
     let headers = |headers, base| Scenario { shape: Shape { headers, ..Shape::USUAL }, ..base };
     let queues = |count, base| Scenario { queue: Queue::Many(count), ..base };
     vec![
-        bodies(0, path("paths-empty", "empty bodies", USUAL, ALL)),
+        bodies(0, path("paths-empty", "empty bodies", 3 * USUAL, ALL)),
         bodies(64_000, path("paths-64kb", "bodies of 64 KB", 8000, ALL)),
         bodies(1_600_000, path("paths-1.6mb", "bodies of 1.6 MB", 320, LOOPS)),
         tenfold(

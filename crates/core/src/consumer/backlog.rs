@@ -49,6 +49,7 @@ impl<T: Placed> Backlog<T> {
         self.lanes.iter().chain(self.keys.values()).flatten()
     }
 
+    #[inline]
     pub(super) fn push(&mut self, item: T) {
         match item.place().key.map(|key| self.keys.entry(key)) {
             Some(Entry::Occupied(behind)) => {
@@ -82,6 +83,7 @@ impl<T: Placed> Backlog<T> {
     }
 
     /// Takes the next item. Its key stays taken until it is released.
+    #[inline]
     pub(super) fn pop(&mut self) -> Option<T> {
         let lane = self.turns.pop_front()?;
         let item = self.lanes[lane].pop_front();

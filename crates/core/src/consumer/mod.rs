@@ -262,7 +262,7 @@ impl BlockingQueueConsumer {
         let windows = self.subscriptions.values().map(|s| usize::from(s.prefetch.get()));
         // A tuned window that runs short will grow. A fixed one must be spared that.
         let credit = if self.options.is_tuned { windows.sum() } else { windows.min().unwrap_or(1) };
-        self.settler.fit_to(credit);
+        self.settler.fit_to(credit, self.subscriptions.len());
         replaced
     }
 

@@ -19,7 +19,7 @@ use crate::broker::Link;
 
 /// The longest that a finished message waits for company, unless the user says otherwise.
 const LINGER: Duration = Duration::from_millis(1);
-/// A cumulative ack for more messages saves nothing, and makes the broker work in fits.
+/// An ack for more messages of one queue saves nothing, and makes the broker work in fits.
 const FLUSH_AT: usize = 64;
 
 /// Every handle on a delivery points at the settler of its channel, and a recovered channel gets
@@ -166,10 +166,10 @@ impl Settler {
         if self.is_void() { Err(self.ended().await) } else { self.link.close().await }
     }
 
-    /// Flushes early enough that the broker never runs out of `credit`, and gets it back evenly.
-    /// A very large window is flushed less often, since each flush wakes a task.
-    pub(super) fn fit_to(&self, credit: usize) {
-        self.state.lock().flush_at = (credit / 4).min(FLUSH_AT).max(credit / 16);
+    /// Flushes early enough that the broker never runs out of `credit`, and gets it back evenly for
+    /// each of its `windows`. A very large one is flushed less often, since each flush wakes a task.
+    pub(super) fn fit_to(&self, credit: usize, windows: usize) {
+        self.state.lock().flush_at = (credit / 4).min(FLUSH_AT * windows).max(credit / 16);
     }
 
     /// Leaves handed-back messages for the close of the channel, which returns them all at once

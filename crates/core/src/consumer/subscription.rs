@@ -98,14 +98,20 @@ async fn pump(
         }
         let (count, bytes) = (deliveries.len(), deliveries.iter().map(|d| d.body().len()).sum());
         let arrived = Instant::now();
-        // Built outside the buffer's lock, since the key comes from the user's code.
-        jobs.extend(deliveries.drain(..).map(|delivery| {
+        let arrivals = deliveries.drain(..).map(|delivery| {
             let ack = Ack::new(window.clone(), delivery.tag());
             let message = Message::new(delivery, queue);
             let key = buffer.key.as_ref().map(|key| key(&message));
             Job { message, ack, place: Place { lane, key }, arrived, progress: Default::default() }
-        }));
-        buffer.extend(jobs.drain(..), || window.receive(count, bytes));
+        });
+        let announce = || window.receive(count, bytes);
+        if buffer.key.is_none() {
+            buffer.extend(arrivals, announce);
+        } else {
+            // Built outside the buffer's lock, since the key comes from the user's code.
+            jobs.extend(arrivals);
+            buffer.extend(jobs.drain(..), announce);
+        }
         tokio::task::coop::consume_budget().await;
     }
 }

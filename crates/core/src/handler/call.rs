@@ -60,10 +60,19 @@ impl Call {
         self.values.remove(at).downcast().ok().map(|value| *value)
     }
 
+    /// Spares a clone, and leaves the call good only for its [gaps](Self::gaps).
+    #[inline]
+    pub(super) fn take_message(&mut self) -> Message {
+        match std::mem::replace(&mut self.messages, Messages::Many(Vec::new())) {
+            Messages::One(message) => message,
+            Messages::Many(mut messages) => messages.swap_remove(0),
+        }
+    }
+
     /// All that is needed of the call once its arguments are extracted.
     #[inline]
     pub(super) fn gaps(self) -> Gaps {
-        Gaps { count: self.messages().len(), skipped: self.skipped }
+        Gaps { count: self.messages().len().max(1), skipped: self.skipped }
     }
 }
 

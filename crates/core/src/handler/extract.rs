@@ -37,6 +37,12 @@ pub trait Extract: Sized {
     /// Notes what the container must provide, so that a mistake fails the start and not every
     /// message. An extractor that wraps another must pass this on.
     fn declare(_needs: &mut Needs) {}
+
+    /// Makes a handler's only argument, after which nothing reads the messages of `call`.
+    #[doc(hidden)]
+    fn extract_only(call: &mut Call) -> Result<Self, Failure> {
+        Self::extract(call)
+    }
 }
 
 /// What a handler's arguments need from its container.
@@ -58,6 +64,11 @@ impl Extract for Message {
     #[inline]
     fn extract(call: &mut Call) -> Result<Self, Failure> {
         Ok(call.message().clone())
+    }
+
+    #[inline]
+    fn extract_only(call: &mut Call) -> Result<Self, Failure> {
+        Ok(call.take_message())
     }
 
     fn declare(needs: &mut Needs) {

@@ -49,6 +49,7 @@ pub struct Next<'a> {
 
 impl<'a> Next<'a> {
     /// Goes on with `call`. A panic further in becomes a failure.
+    #[inline]
     pub fn run(self, call: Call) -> impl Future<Output = Outcome> + Send + 'a {
         let failed = |payload: Box<dyn Any + Send>| Outcome::Failed(Failure::from_panic(&*payload));
         let inner = catch_unwind(AssertUnwindSafe(|| match self.layers.split_first() {

@@ -70,7 +70,7 @@ pub fn blocking<F>(function: F) -> Blocking<F> {
 }
 
 macro_rules! handler {
-    ($($Arg:ident $arg:ident),*) => {
+    ($extract:ident: $($Arg:ident $arg:ident),*) => {
         impl<F, Fut, $($Arg),*> Handler<($($Arg,)*)> for F
         where
             F: Fn($($Arg),*) -> Fut + Send + Sync + 'static,
@@ -79,7 +79,7 @@ macro_rules! handler {
         {
             #[allow(unused_mut, unused_variables)]
             fn call(&self, mut call: Call) -> BoxFuture<'_, Outcome> {
-                $(let $arg = match $Arg::extract(&mut call) {
+                $(let $arg = match $Arg::$extract(&mut call) {
                     Ok(argument) => argument,
                     Err(failure) => return Box::pin(ready(call.gaps().fill(Outcome::Failed(failure)))),
                 };)*
@@ -116,13 +116,13 @@ macro_rules! handler {
     };
 }
 
-handler!();
-handler!(A a);
-handler!(A a, B b);
-handler!(A a, B b, C c);
-handler!(A a, B b, C c, D d);
-handler!(A a, B b, C c, D d, E e);
-handler!(A a, B b, C c, D d, E e, G g);
+handler!(extract:);
+handler!(extract_only: A a);
+handler!(extract: A a, B b);
+handler!(extract: A a, B b, C c);
+handler!(extract: A a, B b, C c, D d);
+handler!(extract: A a, B b, C c, D d, E e);
+handler!(extract: A a, B b, C c, D d, E e, G g);
 
 async fn on_blocking_thread(work: impl FnOnce() -> Outcome + Send + 'static) -> Outcome {
     let span = tracing::Span::current();

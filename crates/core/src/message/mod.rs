@@ -27,6 +27,7 @@ pub struct Message {
 }
 
 impl Message {
+    #[inline]
     pub(crate) fn new(delivery: Arc<dyn Delivery>, queue: &str) -> Self {
         let past = past::past(&*delivery, queue);
         let attempt = 1 + past.as_ref().map_or(0, |past| past.attempts);

@@ -66,6 +66,7 @@ impl View {
     }
 
     /// `whole` itself, unless it needs another queue or route.
+    #[inline]
     pub(super) fn of(
         whole: Arc<dyn Delivery>,
         queue: &str,

@@ -85,11 +85,11 @@ impl Tuner {
     fn guess(&self, consumer: &BlockingQueueConsumer, body: u64, queues: usize) -> NonZeroU16 {
         let traffic = consumer.subscriptions().values().map(Subscription::traffic);
         let bodies = traffic.filter(|it| it.finished > 0).map(|it| it.bytes / it.received);
-        let (served, body) = bodies.fold((0, body), |(n, most), body| (n + 1, most.max(body)));
+        let (served, body) = bodies.fold((0_usize, body), |(n, most), body| (n + 1, most.max(body)));
         let (count, time) = self.crew.tally.lock().turns;
         let pace = (count > 0).then(|| time.div_f64(count as f64));
         let alike = Demand { body, pace, rate: u32::MAX.into(), ..self.share(queues) }.ample();
-        NonZeroU16::new((2 * served).min(MOST_GUESSED) as u16)
+        NonZeroU16::new(served.saturating_pow(2).min(MOST_GUESSED) as u16)
             .map_or(NonZeroU16::MIN, |most| most.min(alike))
     }
 

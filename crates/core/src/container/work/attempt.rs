@@ -58,9 +58,16 @@ impl Crew {
             AckMode::None => run.iter_mut().for_each(|job| job.ack.take().ack()),
         }
         let span = telemetry::span(call.messages());
-        let mut handling = span.in_scope(|| engine.stack.top().run(call));
+        let mut handling = {
+            let _entered = span.enter();
+            engine.stack.top().run(call)
+        };
         // A handler that is done at once needs no timer.
-        let first = poll_fn(|cx| Poll::Ready(span.in_scope(|| handling.poll_unpin(cx)))).await;
+        let first = poll_fn(|cx| {
+            let _entered = span.enter();
+            Poll::Ready(handling.poll_unpin(cx))
+        })
+        .await;
         let is_success = matches!(first, Poll::Ready(Outcome::Ack));
         if is_success && hand.sprint_past(run, watch.began) {
             return Some(watch.began);

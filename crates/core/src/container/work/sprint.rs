@@ -37,6 +37,7 @@ impl Hand {
 
     /// Takes `run`, which has succeeded at once, if the sprint that `began` then goes on. Says
     /// whether it did.
+    #[inline]
     pub(super) fn sprint_past(&mut self, run: &mut Vec<Job>, began: Instant) -> bool {
         let count = self.done.len() + 1;
         let goes_on = self.ahead > 0
