@@ -17,11 +17,12 @@ pub(super) fn stream() -> Scenario {
         entries: vec![
             plain(LeveretStream).runs(3),
             plain(StreamLoop).runs(3),
-            plain(SpringDefault),
+            plain(SpringDefault).runs(3),
             spring_direct(1, 10),
         ],
         targets: vec![
             Target::at_least(Rate, 0.9).times(Peer(StreamLoop)),
+            Target::at_least(Rate, 1.0).times(Peer(SpringDefault)),
             Target::at_most(RssMb, 50.0),
             Target::at_most(CpuUs, 0.5).times(Peer(SpringDefault)),
         ],

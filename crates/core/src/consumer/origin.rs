@@ -52,9 +52,12 @@ pub(crate) struct Together(Arc<Settler>);
 impl Together {
     /// `None` if there are not several jobs.
     pub(crate) fn of(jobs: &[Job]) -> Option<Self> {
-        let settler = &jobs.get(1)?.ack.window()?.settler;
+        jobs.get(1)?.ack.window().map(|window| Self::on(&window.settler))
+    }
+
+    pub(super) fn on(settler: &Arc<Settler>) -> Self {
         settler.begin_batch();
-        Some(Self(settler.clone()))
+        Self(settler.clone())
     }
 }
 

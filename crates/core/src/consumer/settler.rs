@@ -49,6 +49,14 @@ struct State {
     is_overdue: bool,
 }
 
+impl State {
+    /// Leaves a flush for the end of a batch, if one is being settled, and says whether it did.
+    fn put_off(&mut self) -> bool {
+        self.is_overdue |= self.batches > 0;
+        self.batches > 0
+    }
+}
+
 impl Settler {
     pub(super) fn start(link: Link, options: Arc<Options>) -> Arc<Self> {
         let settler = Arc::new(Self {
@@ -77,7 +85,9 @@ impl Settler {
                 if !is_due && self.stop_lingering_if_quiet() {
                     break;
                 }
-                self.finish().await;
+                if !self.state.lock().put_off() {
+                    self.finish().await;
+                }
             }
         }
     }
@@ -112,14 +122,12 @@ impl Settler {
                     || !settlements.iter().all(|it| matches!(it, Settlement::Ack(_)))
             }
         };
-        if is_due && state.batches > 0 {
-            state.is_overdue = true;
-        } else if is_due {
+        if is_due && !state.put_off() {
             self.flush_locked(&mut state);
         }
     }
 
-    /// Puts flushes off until the matching [`Self::end_batch`].
+    /// Puts flushes off, also the timer's, until the matching [`Self::end_batch`].
     pub(super) fn begin_batch(&self) {
         self.state.lock().batches += 1;
     }

@@ -13,8 +13,6 @@ type BoxError = Box<dyn Error + Send + Sync>;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 #[must_use]
-// A tag of a whole word lets the processor forward it to the moves that follow every call.
-#[repr(u64)]
 pub enum Outcome {
     /// It is done.
     Ack,

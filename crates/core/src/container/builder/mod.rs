@@ -151,7 +151,7 @@ impl ContainerBuilder {
     }
 
     /// Sends acks, and commits them, only when there are `size`, or at most `wait` late. By
-    /// default they are coalesced as the load allows, and at most a millisecond late.
+    /// default they are coalesced as the load allows, and about a millisecond late.
     pub fn ack_batch(mut self, size: u16, wait: Duration) -> Self {
         self.settings.ack_batch = Some(Batching { size, wait });
         self

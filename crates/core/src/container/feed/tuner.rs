@@ -85,7 +85,8 @@ impl Tuner {
     fn guess(&self, consumer: &BlockingQueueConsumer, body: u64, queues: usize) -> NonZeroU16 {
         let traffic = consumer.subscriptions().values().map(Subscription::traffic);
         let bodies = traffic.filter(|it| it.finished > 0).map(|it| it.bytes / it.received);
-        let (served, body) = bodies.fold((0_usize, body), |(n, most), body| (n + 1, most.max(body)));
+        let (served, body) =
+            bodies.fold((0_usize, body), |(n, most), body| (n + 1, most.max(body)));
         let (count, time) = self.crew.tally.lock().turns;
         let pace = (count > 0).then(|| time.div_f64(count as f64));
         let alike = Demand { body, pace, rate: u32::MAX.into(), ..self.share(queues) }.ample();
