@@ -52,12 +52,9 @@ pub(crate) struct Together(Arc<Settler>);
 impl Together {
     /// `None` if there are not several jobs.
     pub(crate) fn of(jobs: &[Job]) -> Option<Self> {
-        jobs.get(1)?.ack.window().map(|window| Self::on(&window.settler))
-    }
-
-    pub(super) fn on(settler: &Arc<Settler>) -> Self {
+        let settler = &jobs.get(1)?.ack.window()?.settler;
         settler.begin_batch();
-        Self(settler.clone())
+        Some(Self(settler.clone()))
     }
 }
 

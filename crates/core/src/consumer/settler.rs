@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Options;
@@ -47,13 +47,14 @@ struct State {
     /// How many batches are being settled, and whether a flush waits for the end of one.
     batches: usize,
     is_overdue: bool,
+    /// Until when nothing is flushed unasked.
+    held_until: Option<Instant>,
 }
 
 impl State {
-    /// Leaves a flush for the end of a batch, if one is being settled, and says whether it did.
-    fn put_off(&mut self) -> bool {
-        self.is_overdue |= self.batches > 0;
-        self.batches > 0
+    fn is_held(&mut self) -> bool {
+        self.held_until.take_if(|until| *until <= Instant::now());
+        self.held_until.is_some()
     }
 }
 
@@ -85,7 +86,7 @@ impl Settler {
                 if !is_due && self.stop_lingering_if_quiet() {
                     break;
                 }
-                if !self.state.lock().put_off() {
+                if !self.state.lock().is_held() {
                     self.finish().await;
                 }
             }
@@ -122,12 +123,14 @@ impl Settler {
                     || !settlements.iter().all(|it| matches!(it, Settlement::Ack(_)))
             }
         };
-        if is_due && !state.put_off() {
+        if is_due && state.batches > 0 {
+            state.is_overdue = true;
+        } else if is_due && !state.is_held() {
             self.flush_locked(&mut state);
         }
     }
 
-    /// Puts flushes off, also the timer's, until the matching [`Self::end_batch`].
+    /// Puts flushes off until the matching [`Self::end_batch`].
     pub(super) fn begin_batch(&self) {
         self.state.lock().batches += 1;
     }
@@ -135,13 +138,20 @@ impl Settler {
     pub(super) fn end_batch(&self) {
         let mut state = self.state.lock();
         state.batches -= 1;
-        if std::mem::take(&mut state.is_overdue) {
+        if std::mem::take(&mut state.is_overdue) && !state.is_held() {
             self.flush_locked(&mut state);
         }
     }
 
+    /// Puts flushes off until one is asked for, but no longer than `limit`.
+    pub(super) fn hold(&self, limit: Duration) {
+        self.state.lock().held_until = Some(Instant::now() + limit);
+    }
+
     pub(super) fn flush(&self) {
-        self.flush_locked(&mut self.state.lock());
+        let mut state = self.state.lock();
+        state.held_until = None;
+        self.flush_locked(&mut state);
     }
 
     /// Sends under the lock, so that frames leave in the ledger's order.
