@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -15,6 +15,9 @@ use super::Ack;
 use super::backlog::{Backlog, Place, Placed};
 use crate::Message;
 use crate::count::Counted;
+
+/// How many takers are woken while they are brisk. One might be stuck behind its waker.
+const FEW: usize = 2;
 
 /// A message with the right to settle it. Dropping it hands the message back.
 pub(crate) struct Job {
@@ -58,6 +61,7 @@ pub(crate) struct Buffer {
     arrival: Notify,
     /// How many wait for an arrival.
     takers: AtomicUsize,
+    is_brisk: AtomicBool,
     pub(super) key: Option<KeyFn>,
 }
 
@@ -106,7 +110,19 @@ impl Buffer {
     /// One taker for each job, all at once: were each to wake the next, tokio would keep that one
     /// on the waker's thread, behind a handler that may be computing.
     fn wake(&self, jobs: usize) {
+        let jobs = if self.is_brisk.load(SeqCst) { jobs.min(FEW) } else { jobs };
         (0..jobs.min(self.takers.load(SeqCst))).for_each(|_| self.arrival.notify_one());
+    }
+
+    /// While takers are brisk only a few are woken, since they empty the buffer before more could
+    /// start. So a taker must say that it is not before it waits for anything but a job.
+    pub(crate) fn set_brisk(&self, is_brisk: bool) {
+        if self.is_brisk.load(SeqCst) != is_brisk
+            && self.is_brisk.swap(is_brisk, SeqCst)
+            && !is_brisk
+        {
+            self.wake(self.ready_and_blocked().0);
+        }
     }
 
     pub(crate) fn try_take(&self) -> Option<Job> {

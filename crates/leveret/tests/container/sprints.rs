@@ -12,6 +12,7 @@ in_memory!(
     failures_among_quick_messages_keep_their_place,
     a_pause_stops_quick_messages_at_once,
     only_acked_messages_count_as_succeeded,
+    slow_messages_after_quick_ones_fill_every_slot,
 );
 
 async fn a_message_that_waits_holds_up_no_ack_and_no_other_slot(lab: &Lab) {
@@ -75,4 +76,21 @@ async fn only_acked_messages_count_as_succeeded(lab: &Lab) {
     lab.wait_ready(&queue, 0).await;
     sleep(secs(1)).await;
     assert_eq!((container.status().succeeded, container.status().failed), (90, 0));
+}
+
+async fn slow_messages_after_quick_ones_fill_every_slot(lab: &Lab) {
+    let (queue, calls) = (lab.filled(100).await, Recorder::default());
+    let handler = calls.handler(async |call: Call| {
+        if call.number >= 100 {
+            sleep(secs(60)).await;
+        }
+    });
+    let builder = lab.container(&queue).concurrency(16).prefetch(50);
+    let _container = builder.start(handler).await.unwrap();
+    calls.wait_succeeded(100).await;
+    // Held back on the link, they arrive together.
+    lab.delay(ms(10));
+    lab.fill(&queue, 100..150).await;
+    sleep(secs(1)).await;
+    assert_eq!(calls.running(), 16);
 }

@@ -73,6 +73,9 @@ impl Crew {
             return Some(watch.began);
         }
         self.end_sprint(hand, &mut watch);
+        if !is_success {
+            self.note_pace(hand, None);
+        }
         #[cfg_attr(not(feature = "opentelemetry"), expect(unused_mut))]
         let mut outcome = {
             let handling = pin!(handling.instrument(span.clone()));
@@ -91,7 +94,7 @@ impl Crew {
             None => {
                 let ended = *watch.ended.insert(Instant::now());
                 if is_success {
-                    hand.note_success(ended - watch.began);
+                    self.note_pace(hand, Some(ended - watch.began));
                 }
                 let _together = Together::of(run);
                 self.conclude(run, outcome, output, watch, retries)

@@ -85,6 +85,7 @@ impl Crew {
                 }
                 inside => {
                     self.end_sprint(hand, &mut watch);
+                    self.note_pace(hand, None);
                     match inside {
                         _ if run.is_empty() => true,
                         Some(_) => false,

@@ -47,26 +47,26 @@ impl Hand {
         }
         goes_on
     }
-
-    /// Notes the time of an attempt that has succeeded at once.
-    pub(super) fn note_success(&mut self, time: Duration) {
-        self.is_brisk = time < BRISK;
-    }
 }
 
 impl Crew {
-    /// Adds to a hand of one message, if more would be quick and no other slot could have them.
-    pub(super) fn begin_sprint(&self, hand: &mut Hand) {
+    /// Notes the `time` of an attempt that has succeeded at once, or `None` before any other.
+    pub(super) fn note_pace(&self, hand: &mut Hand, time: Option<Duration>) {
         let engine = &self.engine;
-        if std::mem::take(&mut hand.is_brisk)
-            && self.slots() == 1
-            && engine.key.is_none()
+        // With these, a slot may go on to wait, or each attempt counts by itself.
+        hand.is_brisk = time.is_some_and(|time| time < BRISK)
             && engine.ack_mode != AckMode::Manual
+            && !engine.needs.outbox
+            && engine.settings.batch.is_none()
             && engine.settings.ack_batch.is_none()
             && engine.settings.rate_limit.is_none()
-            && !engine.needs.outbox
-            && engine.receive_timeout.is_none()
-        {
+            && engine.receive_timeout.is_none();
+        self.buffer.set_brisk(hand.is_brisk);
+    }
+
+    /// Adds to a hand of one message, if more would be quick and no other slot could have them.
+    pub(super) fn begin_sprint(&self, hand: &mut Hand) {
+        if hand.is_brisk && self.slots() == 1 && self.engine.key.is_none() {
             hand.ahead = self.buffer.take_many(LENGTH - 1, &mut hand.line);
         }
     }
@@ -74,7 +74,6 @@ impl Crew {
     /// Settles what is done and returns what was taken ahead, before anything that may take time.
     /// What the sprint took beyond a brisk pace stays on `watch`, for the message that ends it.
     pub(super) fn end_sprint(&self, hand: &mut Hand, watch: &mut Stopwatch) {
-        hand.is_brisk = false;
         if hand.ahead > 0 {
             self.put_back(hand.line.drain(hand.line.len() - std::mem::take(&mut hand.ahead)..));
         }
