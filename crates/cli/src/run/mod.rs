@@ -81,17 +81,22 @@ impl Run {
         };
         let ran = tokio::select! {
             biased;
-            () = stop_signal() => {
+            () = stop_signal() => None,
+            ran = running => Some(ran),
+        };
+        let stopping = async {
+            if ran.is_none() {
                 tracing::info!("stopping once the running commands end; signal again to kill them");
-                Ok(())
             }
-            ran = running => ran,
+            registry.stop().await
         };
         let stopped = tokio::select! {
-            stopped = registry.stop() => stopped,
+            // It listens for the second signal before it invites one.
+            biased;
             () = leveret::shutdown_signal() => return Ok(INTERRUPTED.into()),
+            stopped = stopping => stopped,
         };
-        match ran.and(stopped) {
+        match ran.unwrap_or(Ok(())).and(stopped) {
             Err(late @ Error::StopTimedOut { .. }) => tracing::warn!("{late}"),
             ended => ended?,
         }
