@@ -2,10 +2,12 @@
 
 use std::io;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use leveret::HealthState;
 use leveret::amqp::{Publication, Queue};
 use leveret::stream::Start;
+use tokio::time::timeout;
 use tracing::Level;
 
 use crate::site::{Seen, Site};
@@ -58,6 +60,7 @@ async fn offsets_that_retention_took_are_reported(site: Site) {
     let stream = Queue::stream(&site.stream).argument("x-max-length-bytes", 10_000);
     site.broker.declare(stream.argument("x-stream-max-segment-size-bytes", 1000)).await.unwrap();
     // Retention runs in the background, so this writes until a reader finds the first one gone.
+    let mut was_gone = false;
     loop {
         let message = Publication::to_queue(&site.stream).body(vec![0; 2000]);
         site.broker.publish(message).await.unwrap();
@@ -65,12 +68,13 @@ async fn offsets_that_retention_took_are_reported(site: Site) {
         let builder = site.unnamed().start_at(Start::Offset(0)).read(&site.stream);
         let container = seen.record(builder, leveret::Message::offset).await;
         let is_gone = seen.count(1).await[0] > Some(0);
-        if is_gone {
-            warned(&site, "retention discarded offsets that were not read", "first=0 last=").await;
-        }
+        let warning = warned(&site, "retention discarded offsets that were not read", "first=0 ");
+        let is_reported = is_gone && timeout(Duration::from_secs(2), warning).await.is_ok();
         container.stop().await.unwrap();
-        if is_gone {
+        if is_reported {
             return;
         }
+        // A reader that starts in the middle of a deletion may get no warning. The next must.
+        assert!(!(is_gone && std::mem::replace(&mut was_gone, true)), "no warning");
     }
 }
