@@ -68,7 +68,8 @@ async fn offsets_that_retention_took_are_reported(site: Site) {
         let builder = site.unnamed().start_at(Start::Offset(0)).read(&site.stream);
         let container = seen.record(builder, leveret::Message::offset).await;
         let is_gone = seen.count(1).await[0] > Some(0);
-        let warning = warned(&site, "retention discarded offsets that were not read", "first=0 ");
+        let warning =
+            warned(&site, "retention discarded offsets that were not read", "first=0 last=");
         let is_reported = is_gone && timeout(Duration::from_secs(2), warning).await.is_ok();
         container.stop().await.unwrap();
         if is_reported {
