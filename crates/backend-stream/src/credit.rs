@@ -1,7 +1,7 @@
 //! How many chunks to ask for ahead.
 
 /// The bytes to have on their way or waiting, which cover the time that credit takes to act.
-const BUDGET: usize = 2 << 20;
+const BUDGET: usize = 4 << 20;
 const MAX_CHUNKS: usize = 64;
 
 /// The broker counts credit in chunks of any size, so this goes by the sizes seen lately.

@@ -88,15 +88,15 @@ impl NativeFeed {
 
     fn next_piece(&mut self) -> Result<Option<Arc<dyn Chunk>>> {
         let Some(unpacker) = &mut self.unpacker else { return Ok(None) };
-        let Some(piece) = unpacker.next_piece()? else {
+        let Some(mut piece) = unpacker.next_piece()? else {
             self.unpacker = None;
             return Ok(None);
         };
         self.place = Some(Start::Offset(piece.offsets().end));
-        Ok(Some(match &self.converter {
-            Some(converter) => Arc::new(piece.convert(&**converter)),
-            None => Arc::new(piece),
-        }))
+        if let Some(converter) = &self.converter {
+            piece.convert(&**converter);
+        }
+        Ok(Some(Arc::new(piece)))
     }
 
     fn give_credit(&mut self) -> Result<()> {

@@ -26,7 +26,7 @@ use leveret_core::stream::protocol::{Feed, Protocol, Request};
 pub use crate::message::NativeMessage;
 
 type Customizer = dyn Fn(&str, &mut HashMap<String, String>) + Send + Sync;
-type Converter = dyn Fn(&NativeMessage, &mut Publication) + Send + Sync;
+type Converter = dyn Fn(&NativeMessage<'_>, &mut Publication) + Send + Sync;
 
 /// The stream protocol. It uses the broker's host, TLS, login and heartbeat, and needs the
 /// broker's plugin `rabbitmq_stream`, in version 3.11 or later.
@@ -83,7 +83,7 @@ impl Native {
     /// amend or replace. If it panics, the message is parked.
     pub fn converter(
         mut self,
-        convert: impl Fn(&NativeMessage, &mut Publication) + Send + Sync + 'static,
+        convert: impl Fn(&NativeMessage<'_>, &mut Publication) + Send + Sync + 'static,
     ) -> Self {
         self.converter = Some(Arc::new(convert));
         self

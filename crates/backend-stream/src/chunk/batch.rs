@@ -1,9 +1,9 @@
 //! Sub-entry batches: messages that a producer packed into one entry, which the broker never opens.
 
+use std::borrow::Cow;
 use std::io::Read;
 use std::iter;
 
-use bytes::Bytes;
 use flate2::bufread::MultiGzDecoder;
 use leveret_core::backend::{BackendError, ErrorKind, Result};
 
@@ -49,37 +49,39 @@ impl<'a> Batch<'a> {
 
     /// Appends `count` messages, and says how many bytes that took. If the batch cannot be
     /// read, all have a defect, and the first has the batch as its body.
-    pub(super) fn unpack(&self, chunk: &Bytes, messages: &mut Vec<NativeMessage>) -> usize {
+    pub(super) fn unpack(&self, messages: &mut Vec<NativeMessage<'a>>) -> usize {
         if self.count == 0 {
             return 0;
         }
-        let (packed, before) = (chunk.slice_ref(self.packed), messages.len());
-        let unpacked = if self.compression == GZIP { gunzip(&packed) } else { Ok(packed.clone()) };
-        let split = unpacked.and_then(|bytes| {
-            self.split(&bytes, messages).map_err(|Malformed| Defect::Batch).map(|()| bytes.len())
-        });
+        let (before, mut add) =
+            (messages.len(), |bytes| NativeMessage::decode_into(bytes, messages));
+        let split = match self.compression {
+            GZIP => {
+                gunzip(self.packed).and_then(|all| self.split(&all, |one| add(one.to_vec().into())))
+            }
+            _ => self.split(self.packed, |one| add(one.into())),
+        };
         split.unwrap_or_else(|defect| {
             messages.truncate(before);
-            let bodies = iter::once(packed).chain(iter::repeat(Bytes::new()));
+            let bodies = iter::once(self.packed.into()).chain(iter::repeat(Cow::default()));
             let bodies = bodies.take(self.count.into());
             messages.extend(bodies.map(|body| NativeMessage::defective(body, defect)));
             MAX_UNPACKED
         })
     }
 
-    fn split(&self, bytes: &Bytes, messages: &mut Vec<NativeMessage>) -> Result<(), Malformed> {
+    /// Gives each message to `add`, and then the size of all.
+    fn split<'b>(&self, bytes: &'b [u8], mut add: impl FnMut(&'b [u8])) -> Result<usize, Defect> {
         let mut rest = Cursor(bytes);
-        for _ in 0..self.count {
-            messages.push(NativeMessage::new(bytes.slice_ref(rest.bytes()?)));
-        }
-        if rest.0.is_empty() { Ok(()) } else { Err(Malformed) }
+        let split = (0..self.count).try_for_each(|_| rest.bytes().map(&mut add));
+        if split.is_ok() && rest.0.is_empty() { Ok(bytes.len()) } else { Err(Defect::Batch) }
     }
 }
 
-fn gunzip(packed: &[u8]) -> Result<Bytes, Defect> {
+fn gunzip(packed: &[u8]) -> Result<Vec<u8>, Defect> {
     let mut bytes = Vec::new();
     match MultiGzDecoder::new(packed).take(MAX_UNPACKED as u64 + 1).read_to_end(&mut bytes) {
-        Ok(..=MAX_UNPACKED) => Ok(bytes.into()),
+        Ok(..=MAX_UNPACKED) => Ok(bytes),
         Ok(_) => Err(Defect::LargeBatch),
         Err(_) => Err(Defect::Batch),
     }

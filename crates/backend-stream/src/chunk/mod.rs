@@ -9,7 +9,7 @@ use bytes::Bytes;
 use leveret_core::backend::{BackendError, ErrorKind, Result};
 
 use self::batch::Batch;
-use self::piece::Piece;
+use self::piece::{Decoded, Piece};
 use crate::NativeMessage;
 use crate::cursor::{Cursor, Malformed};
 
@@ -26,6 +26,8 @@ pub(crate) struct Unpacker {
     entries: Bytes,
     /// The offset of the first message in `entries`.
     offset: u64,
+    /// The offset after its last, by its header.
+    end: u64,
     /// Tells this chunk from one at the same offset of another stream.
     fingerprint: u64,
 }
@@ -72,9 +74,10 @@ impl Unpacker {
             );
             return Err(BackendError::new(ErrorKind::Connection, text));
         }
+        let end = offset + u64::from(count);
         if kind != MESSAGES {
             entries = Cursor(&[]);
-        } else if from < offset + u64::from(count) {
+        } else if from < end {
             let mut ahead = entries;
             while let Ok(entry) = Entry::read(&mut ahead)
                 && offset + entry.count() <= from
@@ -83,34 +86,48 @@ impl Unpacker {
             }
         }
         let fingerprint = written.rotate_left(32) ^ u64::from(checksum);
-        Ok(Self { entries: chunk.slice_ref(entries.0), offset, fingerprint })
+        Ok(Self { entries: chunk.slice_ref(entries.0), offset, end, fingerprint })
     }
 
     /// The next messages, if there are any more.
-    pub(crate) fn next_piece(&mut self) -> Result<Option<Piece<NativeMessage>>> {
-        let (mut entries, mut messages, mut unpacked) = (Cursor(&self.entries), Vec::new(), 0);
+    pub(crate) fn next_piece(&mut self) -> Result<Option<Piece>> {
+        if self.entries.is_empty() {
+            return Ok(None);
+        }
+        let decoded = Decoded::try_new(self.entries.clone(), |entries| {
+            let mut entries = Cursor(entries);
+            let messages = self.decode(&mut entries);
+            self.entries = self.entries.slice_ref(entries.0);
+            messages
+        })?;
+        let offsets = self.offset..self.offset + decoded.borrow_dependent().len() as u64;
+        self.offset = offsets.end;
+        let fingerprint = self.fingerprint;
+        Ok((!offsets.is_empty()).then_some(Piece {
+            offsets,
+            decoded,
+            converted: None,
+            fingerprint,
+        }))
+    }
+
+    /// Takes as many messages from `entries` as make a piece.
+    fn decode<'a>(&self, entries: &mut Cursor<'a>) -> Result<Vec<NativeMessage<'a>>> {
+        let expected = self.end.saturating_sub(self.offset).min(PIECE_MESSAGES as u64);
+        let (mut messages, mut unpacked) = (Vec::with_capacity(expected as usize), 0);
         while !entries.0.is_empty() && messages.len() < PIECE_MESSAGES && unpacked < PIECE_BYTES {
-            let mut ahead = entries;
+            let mut ahead = *entries;
             match Entry::read(&mut ahead)? {
-                Entry::Message(bytes) => {
-                    messages.push(NativeMessage::new(self.entries.slice_ref(bytes)));
-                }
+                Entry::Message(bytes) => NativeMessage::decode_into(bytes.into(), &mut messages),
                 Entry::Batch(batch) => match batch.check(self.offset) {
-                    Ok(()) => unpacked += batch.unpack(&self.entries, &mut messages),
+                    Ok(()) => unpacked += batch.unpack(&mut messages),
                     Err(error) if messages.is_empty() => return Err(error),
                     // The messages before it go first.
                     Err(_) => break,
                 },
             }
-            entries = ahead;
+            *entries = ahead;
         }
-        let first = self.offset;
-        self.offset += messages.len() as u64;
-        self.entries = self.entries.slice_ref(entries.0);
-        Ok((!messages.is_empty()).then_some(Piece {
-            first,
-            messages,
-            fingerprint: self.fingerprint,
-        }))
+        Ok(messages)
     }
 }

@@ -2,32 +2,49 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use leveret_core::backend::Delivery;
 use leveret_core::stream::protocol::Chunk;
 
 use crate::message::Converted;
 use crate::{Converter, NativeMessage};
 
-pub(crate) struct Piece<M> {
-    pub(super) first: u64,
-    pub(super) messages: Vec<M>,
+type Natives<'a> = Vec<NativeMessage<'a>>;
+
+self_cell::self_cell!(
+    /// Messages that borrow from their chunk. A count on it for each would cost as much as decoding.
+    pub(crate) struct Decoded {
+        owner: Bytes,
+        #[covariant]
+        dependent: Natives,
+    }
+);
+
+pub(crate) struct Piece {
+    pub(super) offsets: Range<u64>,
+    pub(super) decoded: Decoded,
+    /// What the user's converter made of them.
+    pub(super) converted: Option<Vec<Converted>>,
     pub(super) fingerprint: u64,
 }
 
-impl Piece<NativeMessage> {
-    pub(crate) fn convert(self, converter: &Converter) -> Piece<Converted> {
-        let messages = self.messages.iter().map(|native| Converted::new(native, converter));
-        Piece { first: self.first, messages: messages.collect(), fingerprint: self.fingerprint }
+impl Piece {
+    pub(crate) fn convert(&mut self, converter: &Converter) {
+        let natives = self.decoded.borrow_dependent().iter();
+        self.converted = Some(natives.map(|native| Converted::new(native, converter)).collect());
     }
 }
 
-impl<M: Delivery> Chunk for Piece<M> {
+impl Chunk for Piece {
     fn offsets(&self) -> Range<u64> {
-        self.first..self.first + self.messages.len() as u64
+        self.offsets.clone()
     }
 
     fn message(&self, index: usize) -> &dyn Delivery {
-        &self.messages[index]
+        match &self.converted {
+            Some(converted) => &converted[index],
+            None => &self.decoded.borrow_dependent()[index],
+        }
     }
 
     fn fingerprint(&self, _index: usize) -> u64 {

@@ -37,10 +37,14 @@ fn chunk(count: u32, entries: &[u8]) -> Vec<u8> {
     [&[0x50, 0, 0, 0][..], &count, &[0; 16], &first, &checksum, &length, &[0; 8], entries].concat()
 }
 
-fn unpack(chunk: Vec<u8>, from: u64) -> Result<Vec<(u64, NativeMessage)>> {
+fn unpack(chunk: Vec<u8>, from: u64) -> Result<Vec<(u64, NativeMessage<'static>)>> {
     let (mut unpacker, mut all) = (Unpacker::new(&chunk.into(), from)?, Vec::new());
     while let Some(piece) = unpacker.next_piece()? {
-        all.extend(piece.offsets().zip(piece.messages));
+        all.extend(
+            piece
+                .offsets()
+                .zip(piece.decoded.borrow_dependent().iter().map(NativeMessage::detached)),
+        );
     }
     Ok(all)
 }

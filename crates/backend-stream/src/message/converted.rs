@@ -14,7 +14,7 @@ pub(crate) struct Converted {
 }
 
 impl Converted {
-    pub(crate) fn new(native: &NativeMessage, convert: &Converter) -> Self {
+    pub(crate) fn new(native: &NativeMessage<'_>, convert: &Converter) -> Self {
         let mut message = usual(native);
         if let Body::Defective(defect) = native.body
             && defect != Defect::NotBytes
@@ -31,7 +31,7 @@ impl Converted {
     }
 }
 
-fn usual(native: &NativeMessage) -> Publication {
+fn usual(native: &NativeMessage<'_>) -> Publication {
     let mut message = Publication::to_exchange(native.exchange(), native.routing_key());
     (message.properties, message.headers) = (native.properties(), native.headers());
     message.body(native.body().to_vec())

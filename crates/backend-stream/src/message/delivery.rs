@@ -11,7 +11,7 @@ const EXCHANGE: &str = "x-exchange";
 const ROUTING_KEY: &str = "x-routing-key";
 const DEFAULT_PRIORITY: u8 = 4;
 
-impl Delivery for NativeMessage {
+impl Delivery for NativeMessage<'_> {
     fn tag(&self) -> u64 {
         0
     }
@@ -36,6 +36,7 @@ impl Delivery for NativeMessage {
         self.all_properties().0
     }
 
+    #[inline]
     fn header(&self, name: &str) -> Option<Value> {
         // The core asks each message for a header or two, and many have nothing but a body.
         if self.sections[..Section::Data as usize] == [0; Section::Data as usize] {
@@ -69,7 +70,7 @@ impl Delivery for NativeMessage {
     }
 }
 
-impl NativeMessage {
+impl NativeMessage<'_> {
     /// Only a message that came through an exchange has a route.
     fn route(&self, name: &str) -> &str {
         self.section(Section::Annotations).get(name).and_then(Item::str).unwrap_or_default()

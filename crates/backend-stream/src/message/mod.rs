@@ -6,9 +6,9 @@ mod item;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::fmt;
 
-use bytes::Bytes;
 use leveret_core::amqp::Value;
 
 pub(crate) use self::converted::Converted;
@@ -17,8 +17,9 @@ use crate::cursor::{Cursor, Malformed};
 
 /// A message as the stream holds it, in AMQP 1.0 format.
 #[derive(Clone)]
-pub struct NativeMessage {
-    encoded: Bytes,
+pub struct NativeMessage<'a> {
+    /// It lies in its chunk, unless that was compressed.
+    encoded: Cow<'a, [u8]>,
     /// Where the last section of each kind has its value in `encoded`, or 0 if there is none.
     sections: [u32; SECTIONS.len()],
     body: Body,
@@ -56,6 +57,7 @@ const SECTIONS: [(Section, &str); 9] = [
     (Section::Footer, "amqp:footer:map"),
 ];
 const FIRST_CODE: u64 = 0x70;
+const SMALL_ULONG: u8 = 0x53;
 /// The most bytes beside the body, as in a queue. Each may become a value of 32.
 const MAX_HEADERS: u32 = 128 << 10;
 
@@ -96,19 +98,19 @@ impl Defect {
     }
 }
 
-impl NativeMessage {
-    pub(crate) fn new(encoded: Bytes) -> Self {
-        let mut sections = [0; SECTIONS.len()];
-        match scan(&encoded, &mut sections) {
-            Ok(Body::Defective(Defect::LargeHeaders)) => {
-                Self::defective(encoded, Defect::LargeHeaders)
-            }
-            Ok(body) => Self { encoded, sections, body },
-            Err(Malformed) => Self::defective(encoded, Defect::Encoding),
+impl<'a> NativeMessage<'a> {
+    /// Appends one to `messages`. It is filled in there, since moving it would take as long again.
+    #[inline]
+    pub(crate) fn decode_into(encoded: Cow<'a, [u8]>, messages: &mut Vec<Self>) {
+        messages.push(Self { encoded, sections: Default::default(), body: Body::Within(0, 0) });
+        let Some(Self { encoded, sections, body }) = messages.last_mut() else { return };
+        *body = scan(encoded, sections).unwrap_or(Body::Defective(Defect::Encoding));
+        if matches!(body, Body::Defective(Defect::Encoding | Defect::LargeHeaders)) {
+            *sections = Default::default();
         }
     }
 
-    pub(crate) fn defective(encoded: Bytes, defect: Defect) -> Self {
+    pub(crate) fn defective(encoded: Cow<'a, [u8]>, defect: Defect) -> Self {
         Self { encoded, sections: [0; SECTIONS.len()], body: Body::Defective(defect) }
     }
 
@@ -154,6 +156,7 @@ impl NativeMessage {
 }
 
 /// Notes where each section is, checks its outline, and finds the body.
+#[inline]
 fn scan(encoded: &[u8], sections: &mut [u32; SECTIONS.len()]) -> Result<Body, Malformed> {
     let (mut rest, mut body, mut headers) = (Cursor(encoded), None, 0);
     let place = |rest: Cursor<'_>| (encoded.len() - rest.0.len()) as u32;
@@ -187,21 +190,26 @@ fn scan(encoded: &[u8], sections: &mut [u32; SECTIONS.len()]) -> Result<Body, Ma
     Ok(body.unwrap_or(Body::Within(0, 0)))
 }
 
+#[inline]
 fn descriptor(from: &mut Cursor<'_>) -> Result<Section, Malformed> {
+    // As every client writes it.
+    if let [DESCRIBED, SMALL_ULONG, code, rest @ ..] = from.0 {
+        from.0 = rest;
+        return numbered((*code).into()).ok_or(Malformed);
+    }
     if from.u8()? != DESCRIBED {
         return Err(Malformed);
     }
     let descriptor = Item::read(from)?;
-    let found = match descriptor.unsigned() {
-        Some(code) => {
-            code.checked_sub(FIRST_CODE).and_then(|n| SECTIONS.get(usize::try_from(n).ok()?))
-        }
-        None => SECTIONS.iter().find(|(_, symbol)| descriptor.str() == Some(symbol)),
-    };
-    found.map(|(section, _)| *section).ok_or(Malformed)
+    let named = || SECTIONS.iter().find(|(_, symbol)| descriptor.str() == Some(symbol));
+    descriptor.unsigned().map_or_else(|| Some(named()?.0), numbered).ok_or(Malformed)
 }
 
-impl fmt::Debug for NativeMessage {
+fn numbered(code: u64) -> Option<Section> {
+    Some(SECTIONS.get(usize::try_from(code.checked_sub(FIRST_CODE)?).ok()?)?.0)
+}
+
+impl fmt::Debug for NativeMessage<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("NativeMessage").field("bytes", &self.encoded.len()).finish_non_exhaustive()
     }

@@ -7,8 +7,20 @@ use super::*;
 const DATA: &[u8] = &[0, 0x53, 0x75];
 const VALUE: &[u8] = &[0, 0x53, 0x77];
 
-fn message(parts: &[&[u8]]) -> NativeMessage {
-    NativeMessage::new(parts.concat().into())
+impl NativeMessage<'_> {
+    pub(crate) fn detached(&self) -> NativeMessage<'static> {
+        NativeMessage {
+            encoded: self.encoded.to_vec().into(),
+            sections: self.sections,
+            body: self.body.clone(),
+        }
+    }
+}
+
+fn message(parts: &[&[u8]]) -> NativeMessage<'static> {
+    let mut messages = Vec::new();
+    NativeMessage::decode_into(parts.concat().into(), &mut messages);
+    messages.remove(0)
 }
 
 #[test]

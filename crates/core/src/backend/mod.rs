@@ -28,6 +28,7 @@
 
 mod credentials;
 mod endpoint;
+pub(crate) mod run;
 mod tls;
 pub mod transport;
 mod url;
@@ -158,10 +159,16 @@ pub trait Subscription: Send + 'static {
         cx: &mut Context<'_>,
         out: &mut Vec<Arc<dyn Delivery>>,
     ) -> Poll<Result<(), End>>;
+
+    /// For the core's own streams: what the last poll made ready, in place of appending it.
+    #[doc(hidden)]
+    fn take_run(&mut self) -> Option<run::Run> {
+        None
+    }
 }
 
 /// One delivered message. Wrap the client's own type, and convert only what is asked for.
-pub trait Delivery: Send + Sync + 'static {
+pub trait Delivery: Send + Sync {
     /// The delivery tag: 1 for a channel's first delivery, and one more for each next.
     fn tag(&self) -> u64;
 
@@ -198,6 +205,7 @@ pub trait Delivery: Send + Sync + 'static {
     }
 
     /// Told of each retry in place, which no broker could see. Only a stand-in for tests cares.
+    #[doc(hidden)]
     fn note_retry(&self) {}
 }
 

@@ -1,6 +1,7 @@
 //! The right to settle one delivery.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -34,10 +35,8 @@ pub struct Ack {
 }
 
 enum Claim {
-    Whole {
-        window: Arc<Window>,
-        tag: u64,
-    },
+    /// One delivery, or all of a stream's run.
+    Whole { window: Arc<Window>, tags: Range<u64> },
     /// One item of a producer batch.
     Part(Arc<Split>),
 }
@@ -70,8 +69,9 @@ impl Drop for Split {
 }
 
 impl Ack {
-    pub(super) fn new(window: Arc<Window>, tag: u64) -> Self {
-        Self { claim: Some(Claim::Whole { window, tag }), lender: None }
+    pub(super) fn new(window: Arc<Window>, first_tag: u64, count: usize) -> Self {
+        let tags = first_tag..first_tag.saturating_add(count as u64);
+        Self { claim: Some(Claim::Whole { window, tags }), lender: None }
     }
 
     /// The message is done: the broker forgets it.
@@ -153,22 +153,43 @@ impl Ack {
         }
     }
 
-    /// Moves the right out, if it is to a whole message.
-    fn take_whole(&mut self) -> Option<(Arc<Window>, u64)> {
+    /// How many messages it is for.
+    #[inline]
+    pub(super) fn count(&self) -> usize {
+        match &self.claim {
+            Some(Claim::Whole { tags, .. }) => (tags.end - tags.start) as usize,
+            _ => 1,
+        }
+    }
+
+    /// Moves out the right to its first `count` messages, if it is for more.
+    #[inline]
+    pub(super) fn split_to(&mut self, count: usize) -> Option<Self> {
+        let has_more = self.count() > count;
+        let Some(Claim::Whole { window, tags }) = self.claim.as_mut().filter(|_| has_more) else {
+            return None;
+        };
+        let first = Self::new(window.clone(), tags.start, count);
+        tags.start += count as u64;
+        Some(first)
+    }
+
+    /// Moves the right out, if it is to whole messages.
+    fn take_whole(&mut self) -> Option<(Arc<Window>, Range<u64>)> {
         match self.claim.take_if(|claim| matches!(claim, Claim::Whole { .. }))? {
-            Claim::Whole { window, tag } => Some((window, tag)),
+            Claim::Whole { window, tags } => Some((window, tags)),
             Claim::Part(_) => None,
         }
     }
 
     fn settle(&mut self, verdict: Verdict) {
         match self.claim.take() {
-            Some(Claim::Whole { window, tag }) => window.settle(&[match verdict {
+            Some(Claim::Whole { window, tags }) => window.settle(tags.map(|tag| match verdict {
                 Verdict::Ack => Settlement::Ack(tag),
                 Verdict::Reject => Settlement::Reject(tag),
                 Verdict::HandBack => Settlement::HandBack(tag),
                 Verdict::Requeue => Settlement::Requeue(tag),
-            }]),
+            })),
             Some(Claim::Part(split)) => {
                 let mut shared = split.verdict.lock();
                 *shared = verdict.max(*shared);
@@ -183,13 +204,13 @@ impl Ack {
 pub(crate) fn ack_all(jobs: &mut Vec<Job>) {
     let _together = Together::of(jobs);
     if jobs.len() > 1 {
-        let mut acks = Vec::with_capacity(jobs.len());
+        let mut run = Vec::with_capacity(jobs.len());
         let mut claims = jobs.iter_mut().filter_map(|job| job.ack.take_whole()).peekable();
-        while let Some((window, tag)) = claims.next() {
-            acks.push(Settlement::Ack(tag));
+        while let Some((window, tags)) = claims.next() {
+            run.push(tags);
             if claims.peek().is_none_or(|(next, _)| !Arc::ptr_eq(next, &window)) {
-                window.settle(&acks);
-                acks.clear();
+                window.settle(run.iter().cloned().flatten().map(Settlement::Ack));
+                run.clear();
             }
         }
     }

@@ -14,8 +14,24 @@ pub(crate) struct Place {
     pub(crate) key: Option<u64>,
 }
 
-pub(super) trait Placed {
+pub(super) trait Placed: Sized {
     fn place(&self) -> Place;
+
+    /// How many items this stands for. One with a key stands only for itself.
+    fn count(&self) -> usize {
+        1
+    }
+
+    /// Takes off the first `count` of those, if there are more.
+    fn split_to(&mut self, _count: usize) -> Option<Self> {
+        None
+    }
+}
+
+/// Takes the first item, or its first `most` if it stands for more.
+#[inline]
+pub(super) fn take_front<T: Placed>(items: &mut VecDeque<T>, most: usize) -> Option<T> {
+    items.front_mut()?.split_to(most).or_else(|| items.pop_front())
 }
 
 pub(super) struct Backlog<T> {
@@ -82,16 +98,16 @@ impl<T: Placed> Backlog<T> {
         }
     }
 
-    /// Takes the next item. Its key stays taken until it is released.
+    /// Takes the next item, for at `most` so many. Its key stays taken until it is released.
     #[inline]
-    pub(super) fn pop(&mut self) -> Option<T> {
+    pub(super) fn pop(&mut self, most: usize) -> Option<T> {
         let lane = self.turns.pop_front()?;
-        let item = self.lanes[lane].pop_front();
+        let item = take_front(&mut self.lanes[lane], most)?;
         if !self.lanes[lane].is_empty() {
             self.turns.push_back(lane);
         }
-        self.ready -= 1;
-        item
+        self.ready -= item.count();
+        Some(item)
     }
 
     pub(super) fn release(&mut self, key: u64) {
@@ -107,7 +123,8 @@ impl<T: Placed> Backlog<T> {
     /// Removes the waiting items that `unwanted` picks. Keys that are taken stay taken.
     pub(super) fn remove(&mut self, mut unwanted: impl FnMut(&T) -> bool) -> Vec<T> {
         let mut sift = |items: &mut VecDeque<T>, removed: &mut Vec<T>| {
-            for item in std::mem::take(items) {
+            let mut all = std::mem::take(items);
+            while let Some(item) = take_front(&mut all, 1) {
                 if unwanted(&item) { removed.push(item) } else { items.push_back(item) }
             }
         };
@@ -131,7 +148,7 @@ impl<T: Placed> Backlog<T> {
         if self.lanes[lane].is_empty() {
             self.turns.push_back(lane);
         }
-        self.ready += 1;
+        self.ready += item.count();
         &mut self.lanes[lane]
     }
 }
@@ -155,7 +172,7 @@ mod tests {
     }
 
     fn drain(backlog: &mut Backlog<Item>) -> String {
-        std::iter::from_fn(|| backlog.pop()).map(|item| item.2).collect()
+        std::iter::from_fn(|| backlog.pop(1)).map(|item| item.2).collect()
     }
 
     #[test]
@@ -169,7 +186,7 @@ mod tests {
         for count in 0..6 {
             let items = [(0, 'a'), (0, 'b'), (0, 'c'), (1, '1'), (2, 'X'), (2, 'Y')];
             let mut backlog = filled(items.map(|(lane, name)| (lane, None, name)));
-            let taken = Vec::from_iter((0..count).filter_map(|_| backlog.pop()));
+            let taken = Vec::from_iter((0..count).filter_map(|_| backlog.pop(1)));
             taken.into_iter().rev().for_each(|item| backlog.put_back(item));
             assert_eq!(drain(&mut backlog), "a1XbYc");
         }
@@ -189,7 +206,7 @@ mod tests {
     #[test]
     fn clearing_frees_only_the_keys_that_nobody_holds() {
         let mut backlog = filled([(0, Some(1), 'a'), (0, Some(1), 'b'), (0, Some(2), 'X')]);
-        backlog.pop();
+        backlog.pop(1);
         assert_eq!(backlog.remove(|_| true).len(), 2);
         backlog.push((0, Some(1), 'c'));
         backlog.push((0, Some(2), 'Y'));

@@ -4,50 +4,18 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
-use tokio::time::Instant;
 
-use super::Ack;
-use super::backlog::{Backlog, Place, Placed};
+use super::Job;
+use super::backlog::Backlog;
 use crate::Message;
 use crate::count::Counted;
 
 /// How many takers are woken while they are brisk. One might be stuck behind its waker.
 const FEW: usize = 2;
-
-/// A message with the right to settle it. Dropping it hands the message back.
-pub(crate) struct Job {
-    pub(crate) message: Message,
-    pub(crate) ack: Ack,
-    pub(crate) place: Place,
-    pub(crate) arrived: Instant,
-    pub(crate) progress: Progress,
-}
-
-/// How far a container has got with a message.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Progress {
-    /// The time that its attempts have taken, with the waits between them.
-    pub(crate) spent: Duration,
-    /// It has been checked, post-processed and split.
-    pub(crate) prepared: bool,
-    /// It may have killed a process.
-    pub(crate) suspect: bool,
-    /// It must not share a batch.
-    pub(crate) alone: bool,
-    /// It has already waited its turn as a probe of the circuit breaker.
-    pub(crate) admitted: bool,
-}
-
-impl Placed for Job {
-    fn place(&self) -> Place {
-        self.place
-    }
-}
 
 /// Gives the hash of a message's ordering key.
 pub(crate) type KeyFn = Arc<dyn Fn(&Message) -> u64 + Send + Sync>;
@@ -70,7 +38,7 @@ impl Buffer {
         Self { key, ..Self::default() }
     }
 
-    /// The number that stands for `queue` in a [`Place`].
+    /// The number that stands for `queue` in a [`Place`](super::backlog::Place).
     pub(super) fn lane(&self, queue: &Arc<str>) -> usize {
         let mut lanes = self.lanes.lock();
         lanes.iter().position(|known| known == queue).unwrap_or_else(|| {
@@ -126,15 +94,21 @@ impl Buffer {
     }
 
     pub(crate) fn try_take(&self) -> Option<Job> {
-        self.backlog.lock().pop()
+        self.backlog.lock().pop(1)
     }
 
-    /// Moves up to `count` jobs to the end of `line`, and says how many.
-    pub(crate) fn take_many(&self, count: usize, line: &mut VecDeque<Job>) -> usize {
+    /// Takes up to so many `jobs`, for up to so many `messages`.
+    pub(crate) fn take_many(&self, jobs: usize, mut messages: usize) -> VecDeque<Job> {
         let mut backlog = self.backlog.lock();
-        let count = count.min(backlog.ready());
-        line.extend((0..count).map_while(|_| backlog.pop()));
-        count
+        let mut taken = VecDeque::with_capacity(jobs.min(backlog.ready()));
+        while taken.len() < jobs
+            && messages > 0
+            && let Some(job) = backlog.pop(messages)
+        {
+            messages -= job.len();
+            taken.push_back(job);
+        }
+        taken
     }
 
     /// Cancel safe.
@@ -180,7 +154,7 @@ impl Buffer {
         removed
     }
 
-    /// What `pick` finds in the waiting jobs.
+    /// What `pick` finds in the waiting jobs. Of a run it sees only the first message.
     pub(crate) fn pick<T, All: FromIterator<T>>(&self, pick: impl Fn(&Job) -> Option<T>) -> All {
         self.backlog.lock().iter().filter_map(pick).collect()
     }

@@ -4,6 +4,7 @@ mod ack;
 mod backlog;
 mod buffer;
 mod committer;
+mod job;
 mod ledger;
 mod options;
 mod origin;
@@ -20,7 +21,8 @@ use std::time::Duration;
 
 pub use ack::Ack;
 pub(crate) use ack::ack_all;
-pub(crate) use buffer::{Buffer, Job, KeyFn, Progress};
+pub(crate) use buffer::{Buffer, KeyFn};
+pub(crate) use job::{Job, Progress};
 pub(crate) use options::Options;
 pub(crate) use origin::{Origin, Together};
 use settler::Settler;

@@ -21,6 +21,7 @@ use crate::broker::Link;
 const LINGER: Duration = Duration::from_millis(1);
 /// An ack for more messages of one queue saves nothing, and makes the broker work in fits.
 const FLUSH_AT: usize = 64;
+const LARGE_CREDIT: usize = 1000;
 
 /// Every handle on a delivery points at the settler of its channel, and a recovered channel gets
 /// a new one. That is why a tag cannot reach a later channel.
@@ -100,15 +101,19 @@ impl Settler {
     }
 
     /// Never waits, and may be called from any thread.
-    pub(super) fn settle(&self, settlements: &[Settlement]) {
+    pub(super) fn settle(&self, settlements: impl Iterator<Item = Settlement>) {
         let mut state = self.state.lock();
         if self.is_void() {
             drop(state);
-            return settlements.iter().for_each(|it| self.options.observe(*it, self.cause.get()));
+            return settlements.for_each(|it| self.options.observe(it, self.cause.get()));
         }
-        let (before, keep_returns) = (state.ledger.pending(), state.keep_returns);
-        let is_kept = |it: &Settlement| keep_returns && matches!(it, Settlement::HandBack(_));
-        settlements.iter().filter(|it| !is_kept(it)).for_each(|it| state.ledger.record(*it));
+        let (before, mut all_are_acks) = (state.ledger.pending(), true);
+        settlements.for_each(|settlement| {
+            all_are_acks &= matches!(settlement, Settlement::Ack(_));
+            if !(state.keep_returns && matches!(settlement, Settlement::HandBack(_))) {
+                state.ledger.record(settlement);
+            }
+        });
         if state.ledger.pending() == before {
             return;
         }
@@ -118,10 +123,7 @@ impl Settler {
         }
         let is_due = match self.options.ack_batch {
             None => was_quiet || state.ledger.pending() >= state.flush_at,
-            Some(batch) => {
-                state.ledger.pending() >= batch.size.into()
-                    || !settlements.iter().all(|it| matches!(it, Settlement::Ack(_)))
-            }
+            Some(batch) => state.ledger.pending() >= batch.size.into() || !all_are_acks,
         };
         if is_due && state.batches > 0 {
             state.is_overdue = true;
@@ -185,9 +187,10 @@ impl Settler {
     }
 
     /// Flushes early enough that the broker never runs out of `credit`, and gets it back evenly for
-    /// each of its `windows`. A very large one is flushed less often, since each flush wakes a task.
+    /// each of its `windows`. A large one is flushed less often, since each flush wakes a task.
     pub(super) fn fit_to(&self, credit: usize, windows: usize) {
-        self.state.lock().flush_at = (credit / 4).min(FLUSH_AT * windows).max(credit / 16);
+        let even = (credit / 4).min(FLUSH_AT * windows);
+        self.state.lock().flush_at = even.max(credit.saturating_sub(LARGE_CREDIT) / 2);
     }
 
     /// Leaves handed-back messages for the close of the channel, which returns them all at once

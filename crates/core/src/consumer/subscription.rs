@@ -14,6 +14,7 @@ use super::window::{Traffic, Window};
 use super::{Ack, Buffer, Job};
 use crate::Message;
 use crate::backend::{self, End, Subscribe};
+use crate::message::headers::QUEUE;
 
 pub(crate) struct Subscription {
     /// What the broker calls the queue.
@@ -96,22 +97,29 @@ async fn pump(
         if let Err(end) = poll_fn(|cx| source.poll_deliveries(cx, &mut deliveries)).await {
             return end;
         }
-        let (count, bytes) = (deliveries.len(), deliveries.iter().map(|d| d.body().len()).sum());
         let arrived = Instant::now();
-        let arrivals = deliveries.drain(..).map(|delivery| {
-            let ack = Ack::new(window.clone(), delivery.tag());
-            let message = Message::new(delivery, queue);
-            let key = buffer.key.as_ref().map(|key| key(&message));
-            Job { message, ack, place: Place { lane, key }, arrived, progress: Default::default() }
-        });
-        let announce = || window.receive(count, bytes);
-        if buffer.key.is_none() {
-            buffer.extend(arrivals, announce);
-        } else {
-            // Built outside the buffer's lock, since the key comes from the user's code.
-            jobs.extend(arrivals);
-            buffer.extend(jobs.drain(..), announce);
+        // Made outside the buffer's lock, since the key comes from the user's code.
+        let mut add = |message: Message, tag, count| {
+            let place = Place { lane, key: buffer.key.as_ref().map(|key| key(&message)) };
+            let ack = Ack::new(window.clone(), tag, count);
+            jobs.push(Job { message, ack, place, arrived, progress: Default::default() });
+        };
+        let (mut count, mut bytes) = (deliveries.len(), 0);
+        for delivery in deliveries.drain(..) {
+            bytes += delivery.body().len();
+            let tag = delivery.tag();
+            add(Message::new(delivery, queue), tag, 1);
         }
+        if let Some(run) = source.take_run().map(Arc::new) {
+            let (size, has_copy) = run.chunk.survey(run.indices.clone(), QUEUE);
+            (count, bytes) = (count + run.indices.len(), bytes + size);
+            // One job will do for all, unless they differ in their keys or their pasts.
+            let each = if buffer.key.is_some() || has_copy { 1 } else { run.indices.len() };
+            for (index, tag) in run.indices.clone().zip(run.first_tag..).step_by(each) {
+                add(Message::of_run(&run, index), tag, each);
+            }
+        }
+        buffer.extend(jobs.drain(..), || window.receive(count, bytes));
         tokio::task::coop::consume_budget().await;
     }
 }

@@ -51,9 +51,9 @@ impl Window {
         self.changed.notify_one();
     }
 
-    pub(super) fn settle(&self, settlements: &[Settlement]) {
+    pub(super) fn settle(&self, settlements: impl Iterator<Item = Settlement> + Clone) {
         let mut state = self.state.lock();
-        state.traffic.finished += settlements.len() as u64;
+        state.traffic.finished += settlements.clone().count() as u64;
         if let Some(held) = &mut state.held {
             held.extend(settlements);
             self.changed.notify_one();
@@ -102,7 +102,7 @@ impl Seal<'_> {
 impl Drop for Seal<'_> {
     fn drop(&mut self) {
         let held = self.0.state.lock().held.take();
-        self.0.settler.settle(&held.unwrap_or_default());
+        self.0.settler.settle(held.into_iter().flatten());
         self.0.settler.flush();
     }
 }

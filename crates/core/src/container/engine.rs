@@ -83,6 +83,10 @@ pub(super) struct Engine {
     pub(super) key: Option<KeyFn>,
     /// Set if the scaler counts rounds.
     pub(super) receive_timeout: Option<Duration>,
+    /// Whether a slot is free for the next message as soon as its handler has succeeded.
+    pub(super) may_be_brisk: bool,
+    /// Whether an attempt then also needs nothing but its message.
+    pub(super) may_sprint: bool,
     pub(super) topology: Topology,
     pub(super) gate: Gate,
     pub(super) copying: Copying,
@@ -129,9 +133,22 @@ impl Engine {
             ack_batch: settings.ack_batch,
             ..parts.consumer
         };
+        let ack_mode = settings.ack_mode.unwrap_or_default();
+        let may_be_brisk = ack_mode != AckMode::Manual
+            && settings.batch.is_none()
+            && settings.ack_batch.is_none()
+            && settings.rate_limit.is_none()
+            && receive_timeout.is_none();
+        let may_sprint = may_be_brisk
+            && ack_mode == AckMode::Auto
+            && !needs.cancellation
+            && parts.key.is_none()
+            && parts.post_processors.is_empty();
         Self {
             name: settings.name.iter().chain(settings.queues()).next().cloned().unwrap_or_default(),
-            ack_mode: settings.ack_mode.unwrap_or_default(),
+            ack_mode,
+            may_be_brisk,
+            may_sprint,
             stack,
             needs,
             states: (!parts.states.is_empty()).then(|| Arc::new(parts.states)),

@@ -60,10 +60,15 @@ impl Gate {
         run: &[Job],
         inside: Option<Counted<'a>>,
     ) -> Option<Counted<'a>> {
-        let is_clear =
-            !run.first()?.progress.suspect && self.pace.is_none() && !self.breaker_is_open();
-        let inside = is_clear.then(|| inside.unwrap_or_else(|| Counted::new(&self.inside)));
-        inside.filter(|_| self.loners.load(SeqCst) == 0)
+        let inside = (!run.first()?.progress.suspect && self.is_clear())
+            .then(|| inside.unwrap_or_else(|| Counted::new(&self.inside)));
+        // Again, since a loner that came in between has not seen this attempt.
+        inside.filter(|_| self.is_clear())
+    }
+
+    #[inline]
+    pub(super) fn is_clear(&self) -> bool {
+        self.pace.is_none() && !self.breaker_is_open() && self.loners.load(SeqCst) == 0
     }
 
     /// Waits until nobody runs alone.

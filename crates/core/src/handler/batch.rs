@@ -2,7 +2,6 @@
 
 use std::ops::Deref;
 
-use super::call::Messages;
 use super::{Call, Extract, Failure, Needs};
 
 /// Several messages, each as the extractor `T`. Taking one makes a batch handler, sized by
@@ -27,8 +26,7 @@ impl<T: Extract> Extract for Batch<T> {
         let mut items = Vec::with_capacity(call.messages().len());
         let mut skipped = Vec::new();
         for at in 0..call.messages().len() {
-            let mut one =
-                Call::new(Messages::One(call.messages()[at].clone()), call.states.clone());
+            let mut one = Call::new(call.messages()[at].clone(), call.states.clone());
             one.values = std::mem::take(&mut call.values);
             let item = T::extract(&mut one);
             call.values = one.values;

@@ -9,23 +9,24 @@ use crate::Message;
 /// One attempt at a message or a batch: all that extractors and middleware can draw on.
 #[derive(Debug)]
 pub struct Call {
-    pub(super) messages: Messages,
+    /// Apart from a batch, which spares the usual case an allocation.
+    pub(super) only: Option<Message>,
+    batch: Vec<Message>,
     pub(super) states: Option<Arc<States>>,
     pub(super) values: Vec<Box<dyn Any + Send>>,
-    /// Items of a batch that the handler does not get, by position.
-    pub(super) skipped: Vec<(usize, Failure)>,
-}
-
-/// Spares the usual case an allocation.
-#[derive(Debug)]
-pub(crate) enum Messages {
-    One(Message),
-    Many(Vec<Message>),
+    /// Items of a batch that the handler does not get.
+    pub(super) skipped: Skipped,
 }
 
 impl Call {
-    pub(crate) fn new(messages: Messages, states: Option<Arc<States>>) -> Self {
-        Self { messages, states, values: Vec::new(), skipped: Vec::new() }
+    #[inline]
+    pub(crate) fn new(message: Message, states: Option<Arc<States>>) -> Self {
+        Self { only: Some(message), ..Self::of_batch(Vec::new(), states) }
+    }
+
+    #[inline]
+    pub(crate) fn of_batch(batch: Vec<Message>, states: Option<Arc<States>>) -> Self {
+        Self { only: None, batch, states, values: Vec::new(), skipped: Vec::new() }
     }
 
     /// The message, or the first of a batch.
@@ -37,10 +38,7 @@ impl Call {
     /// All messages of this attempt: one, unless the handler takes a [`Batch`](super::Batch).
     #[inline]
     pub fn messages(&self) -> &[Message] {
-        match &self.messages {
-            Messages::One(message) => std::slice::from_ref(message),
-            Messages::Many(messages) => messages,
-        }
+        self.only.as_ref().map_or(&self.batch, std::slice::from_ref)
     }
 
     /// Leaves a value for later middleware or an extractor.
@@ -60,19 +58,12 @@ impl Call {
         self.values.remove(at).downcast().ok().map(|value| *value)
     }
 
-    /// Spares a clone, and leaves the call good only for its [gaps](Self::gaps).
-    #[inline]
-    pub(super) fn take_message(&mut self) -> Message {
-        match std::mem::replace(&mut self.messages, Messages::Many(Vec::new())) {
-            Messages::One(message) => message,
-            Messages::Many(mut messages) => messages.swap_remove(0),
-        }
-    }
-
     /// All that is needed of the call once its arguments are extracted.
     #[inline]
-    pub(super) fn gaps(self) -> Gaps {
-        Gaps { count: self.messages().len().max(1), skipped: self.skipped }
+    pub(super) fn gaps(&mut self) -> Gaps {
+        let is_lone = self.batch.is_empty() && self.skipped.is_empty();
+        let gaps = || Box::new((self.messages().len(), std::mem::take(&mut self.skipped)));
+        Gaps((!is_lone).then(gaps))
     }
 }
 
@@ -82,36 +73,39 @@ pub(super) fn provided<T>(value: Option<T>) -> Result<T, Failure> {
     value.ok_or_else(|| Failure::permanent(missing()))
 }
 
-/// The items of an attempt that its handler does not get, and how many there are in all.
-pub(super) struct Gaps {
-    count: usize,
-    skipped: Vec<(usize, Failure)>,
-}
+/// How many items a batch has, and those that its handler does not get.
+pub(super) struct Gaps(Option<Box<(usize, Skipped)>>);
+
+/// By position.
+type Skipped = Vec<(usize, Failure)>;
 
 impl Gaps {
     /// Puts the skipped items' failures in their places among the handler's verdicts.
     #[inline]
     pub(super) fn fill(self, outcome: Outcome) -> Outcome {
-        if self.skipped.is_empty() && !matches!(outcome, Outcome::Each(_)) {
+        if self.0.as_ref().is_none_or(|gaps| gaps.1.is_empty())
+            && !matches!(outcome, Outcome::Each(_))
+        {
             return outcome;
         }
         self.merge(outcome)
     }
 
     fn merge(self, outcome: Outcome) -> Outcome {
-        let mut verdicts = outcome.for_each_of(self.count - self.skipped.len());
-        let mut skipped = self.skipped.into_iter().peekable();
+        let (count, skipped) = self.0.map_or((1, Vec::new()), |gaps| *gaps);
+        let mut verdicts = outcome.for_each_of(count - skipped.len());
+        let mut skipped = skipped.into_iter().peekable();
         let verdict = |at| match skipped.next_if(|(position, _)| *position == at) {
             Some((_, failure)) => Some(Outcome::Failed(failure)),
             None => verdicts.next(),
         };
-        Outcome::Each((0..self.count).map_while(verdict).collect())
+        Outcome::Each((0..count).map_while(verdict).collect())
     }
 }
 
 /// A call with no container around it, for trying a handler or a middleware by itself.
 impl From<Message> for Call {
     fn from(message: Message) -> Self {
-        Self::new(Messages::One(message), None)
+        Self::new(message, None)
     }
 }

@@ -68,7 +68,7 @@ impl Extract for Message {
 
     #[inline]
     fn extract_only(call: &mut Call) -> Result<Self, Failure> {
-        Ok(call.take_message())
+        call.only.take().map_or_else(|| Self::extract(call), Ok)
     }
 
     fn declare(needs: &mut Needs) {

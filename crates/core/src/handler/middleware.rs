@@ -5,9 +5,10 @@ use std::fmt;
 use std::future::ready;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use async_trait::async_trait;
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::{Call, Failure, Handler, Outcome};
@@ -49,16 +50,49 @@ pub struct Next<'a> {
 
 impl<'a> Next<'a> {
     /// Goes on with `call`. A panic further in becomes a failure.
-    #[inline]
     pub fn run(self, call: Call) -> impl Future<Output = Outcome> + Send + 'a {
-        let failed = |payload: Box<dyn Any + Send>| Outcome::Failed(Failure::from_panic(&*payload));
+        self.start(call)
+    }
+
+    #[inline(always)]
+    pub(crate) fn start(self, call: Call) -> Handling<'a> {
         let inner = catch_unwind(AssertUnwindSafe(|| match self.layers.split_first() {
             Some((layer, layers)) => layer.call(call, Self { layers, ..self }),
             None => self.handler.call(call),
         }));
-        let inner = inner.unwrap_or_else(|payload| Box::pin(ready(failed(payload))));
-        AssertUnwindSafe(inner).catch_unwind().map(move |caught| caught.unwrap_or_else(failed))
+        Handling(inner.unwrap_or_else(|payload| Box::pin(ready(panicked(&*payload)))))
     }
+}
+
+/// An attempt under way, which does not panic.
+pub(crate) struct Handling<'a>(BoxFuture<'a, Outcome>);
+
+impl Handling<'_> {
+    /// Like `poll`, but gives `None` for a plain success, which is then never copied.
+    #[inline(always)]
+    pub(crate) fn poll_unless_acked(&mut self, cx: &mut Context<'_>) -> Option<Poll<Outcome>> {
+        let mut other = None;
+        let poll = || match self.0.as_mut().poll(cx) {
+            Poll::Ready(Outcome::Ack) => {}
+            polled => other = Some(polled),
+        };
+        if let Err(payload) = catch_unwind(AssertUnwindSafe(poll)) {
+            other = Some(Poll::Ready(panicked(&*payload)));
+        }
+        other
+    }
+}
+
+impl Future for Handling<'_> {
+    type Output = Outcome;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome> {
+        self.poll_unless_acked(cx).unwrap_or(Poll::Ready(Outcome::Ack))
+    }
+}
+
+fn panicked(payload: &(dyn Any + Send)) -> Outcome {
+    Outcome::Failed(Failure::from_panic(payload))
 }
 
 impl fmt::Debug for Next<'_> {

@@ -16,13 +16,12 @@ use std::sync::Arc;
 
 pub use batch::Batch;
 pub use call::Call;
-pub(crate) use call::Messages;
 pub use cancellation::Cancellation;
 pub(crate) use extract::States;
 pub use extract::{Extract, Json, Needs, State};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-pub(crate) use middleware::Stack;
+pub(crate) use middleware::{Handling, Stack};
 pub use middleware::{Middleware, Next};
 pub use outcome::{Failure, FailureKind, IntoOutcome, Outcome, ok};
 pub use output::{Outbox, Reply};
@@ -84,7 +83,11 @@ macro_rules! handler {
                     Err(failure) => return Box::pin(ready(call.gaps().fill(Outcome::Failed(failure)))),
                 };)*
                 let gaps = call.gaps();
-                Box::pin(self($($arg),*).map(|output| gaps.fill(output.into_outcome())))
+                // Allocated first, so that the future is built in place.
+                let place = Box::new_uninit();
+                let future = self($($arg),*).map(|output| gaps.fill(output.into_outcome()));
+                let future: Box<_> = Box::write(place, future);
+                Box::into_pin(future)
             }
 
             fn declare(_needs: &mut Needs) {

@@ -14,46 +14,93 @@ use view::{Owned, View};
 
 use crate::amqp::{Properties, Publication, Table, Value};
 use crate::backend::Delivery;
+use crate::backend::run::{OFFSET, Run};
 
 /// A delivered message. Cloning is cheap, and properties and headers are converted only when
 /// asked for.
 #[derive(Clone)]
 pub struct Message {
-    /// It knows its queue.
-    delivery: Arc<dyn Delivery>,
+    source: Source,
+    /// Its place in the chunk of a run.
+    index: u32,
     /// What the broker sent, once the message has been edited.
     received: Option<Arc<Self>>,
     pub(crate) attempt: u32,
 }
 
+#[derive(Clone)]
+enum Source {
+    /// It knows its queue.
+    Own(Arc<dyn Delivery>),
+    /// A stream's message has no allocation of its own.
+    Run(Arc<Run>),
+}
+
 impl Message {
     #[inline]
     pub(crate) fn new(delivery: Arc<dyn Delivery>, queue: &str) -> Self {
-        let past = past::past(&*delivery, queue);
-        let attempt = 1 + past.as_ref().map_or(0, |past| past.attempts);
-        let route = past.map(|past| (past.exchange, past.routing_key));
-        Self { delivery: View::of(delivery, queue, route), received: None, attempt }
+        Self::first(Source::Own(delivery), 0).with_past(queue)
+    }
+
+    #[inline]
+    pub(crate) fn of_run(run: &Arc<Run>, index: u32) -> Self {
+        Self::first(Source::Run(run.clone()), index).with_past(&run.stream)
+    }
+
+    #[inline]
+    fn first(source: Source, index: u32) -> Self {
+        Self { source, index, received: None, attempt: 1 }
+    }
+
+    #[inline]
+    fn with_past(self, queue: &str) -> Self {
+        let Some(past) = past::past(self.delivery(), queue) else { return self.in_queue(queue) };
+        let view = View::rerouted(self, queue, Some((past.exchange, past.routing_key)));
+        Self { attempt: 1 + past.attempts, ..Self::own(view) }
+    }
+
+    #[inline]
+    fn in_queue(self, queue: &str) -> Self {
+        if self.queue() == queue { self } else { Self::own(View::rerouted(self, queue, None)) }
+    }
+
+    fn own(delivery: impl Delivery + 'static) -> Self {
+        Self::first(Source::Own(Arc::new(delivery)), 0)
+    }
+
+    /// Of a run's message, this lacks the queue, the offset and the redelivered flag.
+    #[inline]
+    fn delivery(&self) -> &dyn Delivery {
+        match &self.source {
+            Source::Own(delivery) => &**delivery,
+            Source::Run(run) => run.chunk.message(self.index as usize),
+        }
+    }
+
+    #[inline]
+    fn run(&self) -> Option<&Run> {
+        if let Source::Run(run) = &self.source { Some(run) } else { None }
     }
 
     /// The body.
     #[inline]
     pub fn body(&self) -> &[u8] {
-        self.delivery.body()
+        self.delivery().body()
     }
 
     /// The queue that it came from.
     pub fn queue(&self) -> &str {
-        self.delivery.queue().unwrap_or_default()
+        self.run().map_or_else(|| self.delivery().queue().unwrap_or_default(), |run| &run.stream)
     }
 
     /// The exchange that it was first published to, also after a delayed retry or a replay.
     pub fn exchange(&self) -> &str {
-        self.delivery.exchange()
+        self.delivery().exchange()
     }
 
     /// The routing key that it was first published with.
     pub fn routing_key(&self) -> &str {
-        self.delivery.routing_key()
+        self.delivery().routing_key()
     }
 
     /// Which attempt this is, from 1.
@@ -63,22 +110,28 @@ impl Message {
 
     /// Whether the broker may have delivered it before, to this consumer or another.
     pub fn redelivered(&self) -> bool {
-        self.delivery.redelivered()
+        self.run().map_or_else(|| self.delivery().redelivered(), |run| run.redelivered)
     }
 
     /// The standard properties.
     pub fn properties(&self) -> Properties {
-        self.delivery.properties()
+        self.delivery().properties()
     }
 
     /// One header.
+    #[inline]
     pub fn header(&self, name: &str) -> Option<Value> {
-        self.delivery.header(name)
+        match self.run().filter(|_| name == OFFSET) {
+            Some(run) => Some(run.offset(self.index)),
+            None => self.delivery().header(name),
+        }
     }
 
     /// All headers.
     pub fn headers(&self) -> Table {
-        self.delivery.headers()
+        let mut headers = self.delivery().headers();
+        headers.extend(self.run().map(|run| (OFFSET.into(), run.offset(self.index))));
+        headers
     }
 
     /// An exact copy, addressed as the original was.
@@ -94,15 +147,21 @@ impl Message {
     pub fn edit(self, change: impl FnOnce(&mut Publication)) -> Self {
         let (mut content, redelivered) = (self.to_publication(), self.redelivered());
         change(&mut content);
-        let delivery = Arc::new(Owned { content, redelivered, queue: self.queue().into() });
-        Self { delivery, attempt: self.attempt, received: Some(self.into_received()) }
+        let edited = Self::own(Owned { content, redelivered, queue: self.queue().into() });
+        Self { attempt: self.attempt, received: Some(self.into_received()), ..edited }
     }
 
     /// A message of its own with a part of this body, for a
     /// [splitter](crate::transform::Splitter). `None` if the part is out of bounds.
     pub fn slice(&self, part: Range<usize>) -> Option<Self> {
         self.body().get(part.clone())?;
-        Some(self.with(Arc::new(View::part(self.delivery.clone(), part))))
+        Some(Self { attempt: self.attempt, ..Self::own(View::part(self.clone(), part)) })
+    }
+
+    /// The message so many `places` further on in its run. Any message is 0 places from itself.
+    #[inline]
+    pub(crate) fn later(&self, places: usize) -> Self {
+        Self { index: self.index + places as u32, ..self.clone() }
     }
 
     /// The message before any edit.
@@ -117,15 +176,11 @@ impl Message {
 
     /// An item of this batch, which stands by itself in the batch's queue.
     pub(crate) fn item(&self, item: &Self) -> Self {
-        self.with(View::of(item.delivery.clone(), self.queue(), None))
+        Self { received: None, attempt: self.attempt, ..item.clone().in_queue(self.queue()) }
     }
 
     fn into_received(mut self) -> Arc<Self> {
         self.received.take().unwrap_or_else(|| Arc::new(self))
-    }
-
-    fn with(&self, delivery: Arc<dyn Delivery>) -> Self {
-        Self { delivery, received: None, attempt: self.attempt }
     }
 
     /// How often a quorum queue has had it back. On a first delivery, that header is the producer's.
@@ -137,11 +192,12 @@ impl Message {
     /// Moves on to the next attempt in place.
     pub(crate) fn retry(&mut self) {
         self.attempt += 1;
-        self.as_received().delivery.note_retry();
+        self.as_received().delivery().note_retry();
     }
 
+    #[inline]
     pub(crate) fn defect(&self) -> Option<&str> {
-        self.delivery.defect()
+        self.delivery().defect()
     }
 
     /// The same for each delivery of a message, to any release, and rarely for two messages.
@@ -172,7 +228,7 @@ impl Message {
 impl From<Publication> for Message {
     fn from(content: Publication) -> Self {
         let queue = content.routing_key.clone();
-        Self::new(Arc::new(Owned { content, redelivered: false, queue: queue.clone() }), &queue)
+        Self::own(Owned { content, redelivered: false, queue: queue.clone() }).with_past(&queue)
     }
 }
 

@@ -1,8 +1,8 @@
 //! Deliveries that the core makes itself.
 
 use std::ops::Range;
-use std::sync::Arc;
 
+use super::Message;
 use crate::amqp::{Properties, Publication, Table, Value};
 use crate::backend::Delivery;
 
@@ -51,37 +51,28 @@ impl Delivery for Owned {
     }
 }
 
-/// Another delivery with part of its body, with its first exchange and routing key, or with the
+/// A message with part of its body, with its first exchange and routing key, or with the
 /// name of its queue.
 pub(super) struct View {
-    whole: Arc<dyn Delivery>,
+    whole: Message,
     body: Range<usize>,
     route: Option<(String, String)>,
     queue: Option<String>,
 }
 
 impl View {
-    pub(super) fn part(whole: Arc<dyn Delivery>, body: Range<usize>) -> Self {
+    pub(super) fn part(whole: Message, body: Range<usize>) -> Self {
         Self { whole, body, route: None, queue: None }
     }
 
-    /// `whole` itself, unless it needs another queue or route.
-    #[inline]
-    pub(super) fn of(
-        whole: Arc<dyn Delivery>,
-        queue: &str,
-        route: Option<(String, String)>,
-    ) -> Arc<dyn Delivery> {
-        if route.is_none() && whole.queue() == Some(queue) {
-            return whole;
-        }
-        Arc::new(Self { body: 0..whole.body().len(), whole, route, queue: Some(queue.into()) })
+    pub(super) fn rerouted(whole: Message, queue: &str, route: Option<(String, String)>) -> Self {
+        Self { body: 0..whole.body().len(), whole, route, queue: Some(queue.into()) }
     }
 }
 
 impl Delivery for View {
     fn tag(&self) -> u64 {
-        self.whole.tag()
+        0
     }
 
     fn redelivered(&self) -> bool {
@@ -113,7 +104,7 @@ impl Delivery for View {
     }
 
     fn queue(&self) -> Option<&str> {
-        self.queue.as_deref().or_else(|| self.whole.queue())
+        Some(self.queue.as_deref().unwrap_or_else(|| self.whole.queue()))
     }
 
     fn defect(&self) -> Option<&str> {
@@ -121,6 +112,6 @@ impl Delivery for View {
     }
 
     fn note_retry(&self) {
-        self.whole.note_retry();
+        self.whole.delivery().note_retry();
     }
 }

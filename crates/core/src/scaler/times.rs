@@ -14,9 +14,14 @@ pub struct Times {
 impl Times {
     /// Adds one time.
     pub fn record(&mut self, time: Duration) {
+        self.record_many(1, time);
+    }
+
+    pub(crate) fn record_many(&mut self, count: u32, time: Duration) {
         // Never zero, so that times can be divided by each other.
         let seconds = time.as_secs_f64().max(1e-9);
-        *self += Self { count: 1, sum: seconds, squares: seconds * seconds };
+        let sum = seconds * f64::from(count);
+        *self += Self { count: count.into(), sum, squares: sum * seconds };
     }
 
     /// How many times there are.

@@ -133,7 +133,7 @@ impl Ending {
 impl StreamChannel {
     async fn read(&self, line: Arc<Line>) -> Result<()> {
         let StreamConnection { inner, backend, endpoint } = self.connection.clone();
-        let (source, stream) = (Source { connection: inner, endpoint }, line.stream.as_str());
+        let (source, stream) = (Source { connection: inner, endpoint }, &*line.stream);
         let place = backend.places.lock().entry(stream.into()).or_default().clone();
         let opened = Reader::open(backend.options.clone(), source, line.clone(), place).await;
         let reader = opened.inspect_err(|fault| backend.note(stream, fault))?;
@@ -182,7 +182,7 @@ impl Channel for StreamChannel {
         let prefetch = *self.prefetch.lock();
         let tap = |line: &Arc<Line>| line.tap(&request.consumer_tag, prefetch);
         let continued = (self.readers.lock().iter())
-            .filter(|running| running.line.stream == request.queue)
+            .filter(|running| *running.line.stream == request.queue)
             .find_map(|running| tap(&running.line));
         if let Some(continued) = continued {
             return Ok(Box::new(continued));
@@ -204,7 +204,7 @@ impl Channel for StreamChannel {
         self.ending.check()?;
         for Running { line, .. } in self.readers.lock().iter() {
             if let Some(offset) = line.settle(settlement) {
-                tracing::warn!(stream = line.stream, offset, "passing over a rejected message");
+                tracing::warn!(stream = &*line.stream, offset, "passing over a rejected message");
             }
         }
         Ok(())

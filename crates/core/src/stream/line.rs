@@ -10,13 +10,13 @@ use std::task::{Context, Poll, Waker};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::entry::{Recycler, Which};
 use super::protocol::Chunk;
-use super::tracker::Tracker;
+use super::tracker::{Span, Tracker};
+use crate::backend::run::Run;
 use crate::backend::{BackendError, Delivery, End, Settlement, Subscription};
 
 pub(super) struct Line {
-    pub(super) stream: String,
+    pub(super) stream: Arc<str>,
     /// The channel's last delivery tag.
     last_tag: Arc<AtomicU64>,
     state: Mutex<State>,
@@ -77,8 +77,7 @@ impl Line {
             (!state.retired).then(|| {
                 state.taps.push((consumer_tag.into(), prefetch));
                 state.tracker.open_window();
-                let recycler = Recycler::new(&self.stream);
-                Tap { line: self.clone(), consumer_tag: consumer_tag.into(), recycler }
+                Tap { line: self.clone(), consumer_tag: consumer_tag.into(), run: None }
             })
         })
     }
@@ -136,16 +135,16 @@ impl Line {
 pub(super) struct Tap {
     line: Arc<Line>,
     consumer_tag: Arc<str>,
-    recycler: Recycler,
+    run: Option<Run>,
 }
 
 impl Subscription for Tap {
     fn poll_deliveries(
         &mut self,
         cx: &mut Context<'_>,
-        out: &mut Vec<Arc<dyn Delivery>>,
+        _: &mut Vec<Arc<dyn Delivery>>,
     ) -> Poll<Result<(), End>> {
-        let Self { line, consumer_tag, recycler } = self;
+        let Self { line, consumer_tag, run } = self;
         let mut state = line.state.lock();
         if state.rest(consumer_tag) {
             state.wakers.drain(..).for_each(Waker::wake);
@@ -163,9 +162,6 @@ impl Subscription for Tap {
             if !state.wakers.iter().any(|waker| waker.will_wake(cx.waker())) {
                 state.wakers.push(cx.waker().clone());
             }
-            if state.tracker.is_empty() {
-                recycler.clear();
-            }
             return Poll::Pending;
         };
         let span = span.clone();
@@ -175,12 +171,15 @@ impl Subscription for Tap {
         if has_room {
             line.changed.notify_waiters();
         }
-        let (first, redelivered) = (span.chunk.offsets().start, span.redelivered);
-        out.extend((first_tag..).zip(span.offsets).map(|(tag, offset)| {
-            let which = Which { index: (offset - first) as usize, tag, redelivered };
-            recycler.entry(&span.chunk, which, prefetch as usize) as Arc<dyn Delivery>
-        }));
+        let Span { chunk, offsets, redelivered } = span;
+        let index = |offset| (offset - chunk.offsets().start) as u32;
+        let (stream, indices) = (line.stream.clone(), index(offsets.start)..index(offsets.end));
+        *run = Some(Run { stream, chunk, indices, first_tag, redelivered });
         Poll::Ready(Ok(()))
+    }
+
+    fn take_run(&mut self) -> Option<Run> {
+        self.run.take()
     }
 }
 

@@ -26,7 +26,6 @@ mod bookmark;
 mod builder;
 mod channel;
 mod continuity;
-mod entry;
 mod line;
 mod lookout;
 mod offsets;
@@ -44,9 +43,7 @@ pub use super_stream::SuperStream;
 
 use crate::Message;
 use crate::amqp::Queue;
-
-/// The consumer argument that says where to start, and the header that holds a message's offset.
-const OFFSET: &str = "x-stream-offset";
+use crate::backend::run::OFFSET;
 
 /// Where to begin in a stream when no offset is stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -4,8 +4,6 @@
 //! store it, and after any error it drops the [`Feed`] and opens another.
 
 use std::fmt;
-use std::hash::{DefaultHasher, Hasher};
-use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -14,7 +12,8 @@ use futures_util::future::BoxFuture;
 #[doc(hidden)]
 pub use super::over_amqp::AmqpFeed;
 use super::{OffsetStore, Start};
-use crate::backend::{Connection, Delivery, Endpoint, Result};
+pub use crate::backend::run::Chunk;
+use crate::backend::{Connection, Endpoint, Result};
 
 /// A way to read streams that also keeps offsets and has single active consumer.
 #[async_trait]
@@ -80,6 +79,7 @@ pub trait Feed: Send + 'static {
 }
 
 /// What a [`Feed`] yields.
+#[non_exhaustive]
 pub enum Fetched {
     /// The next messages.
     Chunk(Arc<dyn Chunk>),
@@ -96,22 +96,5 @@ impl fmt::Debug for Fetched {
             Self::Active => f.write_str("Active"),
             Self::Inactive => f.write_str("Inactive"),
         }
-    }
-}
-
-/// Messages with consecutive offsets. There may be gaps between chunks.
-pub trait Chunk: Send + Sync + 'static {
-    /// One offset for each message.
-    fn offsets(&self) -> Range<u64>;
-
-    /// The message at `index`, from 0. Its tag and its redelivered flag are not used.
-    fn message(&self, index: usize) -> &dyn Delivery;
-
-    /// A number that is the same whenever this process reads the message at `index`, and likely
-    /// another for what a new stream of the same name holds at that offset.
-    fn fingerprint(&self, index: usize) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        hasher.write(self.message(index).body());
-        hasher.finish()
     }
 }

@@ -206,13 +206,13 @@ impl Progress {
             (start, bookmark.position, bookmark.witness, bookmark.abandoned.take())
         };
         if let Some(reached) = abandoned {
-            let (stream, text) = (&self.line.stream, "the stream was deleted and made again");
+            let (stream, text) = (&*self.line.stream, "the stream was deleted and made again");
             tracing::warn!(stream, reached, ?start, "{text}");
         }
         let continuity = Continuity::new(start, position.is_some(), witness);
         feed.start(continuity.start()).await?;
         self.line.update(|state| (state.tracker, state.active) = (Tracker::new(position), true));
-        tracing::info!(stream = self.line.stream, ?start, "reading");
+        tracing::info!(stream = &*self.line.stream, ?start, "reading");
         Ok(continuity)
     }
 
@@ -232,7 +232,7 @@ impl Progress {
         self.mark(continuity);
         self.store().await?;
         self.line.update(|state| state.tracker = Tracker::new(None));
-        tracing::info!(stream = self.line.stream, "standing by");
+        tracing::info!(stream = &*self.line.stream, "standing by");
         Ok(())
     }
 

@@ -41,6 +41,8 @@ pub(super) struct Tracker<C> {
     /// Only tags above this one count toward the prefetch.
     window_floor: u64,
     in_window: u64,
+    /// The size of the window that was last lent to.
+    prefetch: u64,
     finished: u64,
 }
 
@@ -54,6 +56,7 @@ impl<C: Clone> Tracker<C> {
             last_tag: 0,
             window_floor: 0,
             in_window: 0,
+            prefetch: 0,
             finished: 0,
         }
     }
@@ -80,6 +83,7 @@ impl<C: Clone> Tracker<C> {
         reserve: impl FnOnce(u64) -> u64,
     ) -> Option<(u64, &Span<C>)> {
         let room = prefetch.checked_sub(self.in_window).filter(|room| *room > 0)?;
+        self.prefetch = prefetch;
         let (_, mut span) = self.waiting.pop_first()?;
         self.waiting.extend(span.cut(room).map(|rest| (rest.offsets.start, rest)));
         let tag = reserve(span.len());
@@ -136,9 +140,10 @@ impl<C: Clone> Tracker<C> {
         self.lent.is_empty() && self.waiting.is_empty()
     }
 
-    /// Whether to fetch more. One chunk in hand covers the wait for the next.
+    /// Whether to fetch more. One chunk in hand covers the wait for the next, unless messages go by
+    /// the thousand.
     pub(super) fn has_room(&self) -> bool {
-        self.waiting.len() < 2
+        (self.waiting.len() as u64) < (self.prefetch / 1000).clamp(2, 8)
     }
 
     /// Makes `tag` the first of its span.

@@ -38,20 +38,20 @@ impl QueueMeters {
             _ => self.register(container, attempt),
         };
         if attempt.message.attempt() == 1 {
-            handles.consumed.increment(1);
-            handles.wait.record(Lazy(|| *attempt.wait.1 - *attempt.wait.0));
+            handles.consumed.increment(attempt.count as u64);
+            handles.wait.record_many(Lazy(|| *attempt.wait.1 - *attempt.wait.0), attempt.count);
         }
         match attempt.failure {
             Some(failure) => Self::record_failure(container, attempt, failure),
-            None => handles.time.record(Lazy(|| attempt.time)),
+            None => handles.time.record_many(Lazy(|| attempt.time), attempt.count),
         }
     }
 
     /// For a message whose attempt was recorded.
     #[inline]
-    pub(crate) fn count_success(&self, lane: usize) {
+    pub(crate) fn count_success(&self, lane: usize, count: usize) {
         if let Some(Some(handles)) = self.0.get(lane) {
-            handles.succeeded.increment(1);
+            handles.succeeded.increment(count as u64);
         }
     }
 

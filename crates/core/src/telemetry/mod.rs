@@ -23,6 +23,8 @@ use crate::{FailureKind, Message};
 #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
 pub(crate) struct Attempt<'a> {
     pub(crate) message: &'a Message,
+    /// More than 1 if the same holds for those that follow it in a stream.
+    pub(crate) count: usize,
     /// A small number that stands for its queue.
     pub(crate) lane: usize,
     /// Its arrival in this process, and the start of the handler.

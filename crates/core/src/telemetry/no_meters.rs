@@ -9,7 +9,7 @@ pub(crate) struct QueueMeters {}
 impl QueueMeters {
     pub(crate) fn record(&mut self, _: &str, _: &Attempt<'_>) {}
 
-    pub(crate) fn count_success(&self, _: usize) {}
+    pub(crate) fn count_success(&self, _: usize, _: usize) {}
 }
 
 pub(crate) fn count_outcome(_: &str, _: &str, _: &'static str) {}

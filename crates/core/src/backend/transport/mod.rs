@@ -12,6 +12,7 @@
 
 mod frames;
 mod header;
+mod paced;
 mod pacer;
 mod socket;
 mod tcp;

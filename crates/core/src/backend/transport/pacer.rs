@@ -14,6 +14,8 @@ use tokio::time::{Instant, Sleep, sleep};
 const TICK: Duration = Duration::from_millis(1);
 /// This many deliveries in a tick are a flood, and so are a quarter as many with this many bytes.
 const FLOOD: (u32, usize) = (16, 128 * 1024);
+/// Where deliveries cannot be counted, this many bytes in a tick are one.
+pub(super) const TORRENT: usize = 256 * 1024;
 /// A channel must have credit for this many times its deliveries in a tick, and for this many.
 const RESERVE: (u32, u32) = (3, 64);
 
@@ -87,14 +89,30 @@ impl Pacer {
                 outbound.credit(*channel) >= it.deliveries.saturating_mul(RESERVE.0).max(RESERVE.1)
             };
             if !is_stale && inbound.0.iter().all(has_reserve) {
-                // tokio rounds this up to its next tick.
-                self.pause.as_mut().reset(now + TICK / 2);
-                self.is_paused = true;
+                self.pause(now);
             }
             inbound.0.clear();
             (self.counting_since, self.bytes) = (now, 0);
         }
         self.is_paused
+    }
+
+    /// The same for a protocol that is known only by its bytes, and has credit for megabytes.
+    pub(super) fn emptied_of_bytes(&mut self) -> bool {
+        let now = Instant::now();
+        if self.bytes >= TORRENT {
+            self.pause(now);
+        }
+        if self.is_paused || now - self.counting_since > TICK {
+            (self.counting_since, self.bytes) = (now, 0);
+        }
+        self.is_paused
+    }
+
+    fn pause(&mut self, now: Instant) {
+        // tokio rounds this up to its next tick.
+        self.pause.as_mut().reset(now + TICK / 2);
+        self.is_paused = true;
     }
 }
 

@@ -7,6 +7,8 @@ use std::sync::{Arc, OnceLock, Weak};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
+use super::paced::Paced;
+use super::pacer::Pacer;
 use super::tcp::Tcp;
 use crate::backend::{BackendError, Endpoint, ErrorKind, Tls};
 
@@ -61,7 +63,9 @@ impl Endpoint {
     pub async fn open_socket(
         &self,
     ) -> Result<impl AsyncRead + AsyncWrite + Send + Unpin + use<>, BackendError> {
-        Socket::open(self).await.map(|socket| socket.stream).map_err(|error| connect_error(&error))
+        let Socket { stream, .. } =
+            Socket::open(self).await.map_err(|error| connect_error(&error))?;
+        Ok(Paced { stream, pacer: Pacer::new() })
     }
 }
 

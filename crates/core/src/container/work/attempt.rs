@@ -3,41 +3,45 @@
 use std::future::{pending, poll_fn};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use tokio::time::{Instant, timeout};
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 use super::Crew;
 use super::record::Stopwatch;
 use super::retry::Retries;
-use super::sprint::Hand;
 use crate::consumer::{Job, Origin, Together};
-use crate::handler::{Call, Cancellation, Messages, Outbox};
+use crate::handler::{Call, Cancellation, Handling, Outbox};
 use crate::{AckMode, Failure, FailureKind, Outcome, telemetry};
 
 /// An attempt that takes longer may be the one that passes the broker's ack timeout.
 const LONG: Duration = Duration::from_secs(1);
 
+/// An attempt whose handler has been polled once, and has not simply succeeded.
+pub(super) struct Begun<'a> {
+    span: Span,
+    handling: Handling<'a>,
+    first: Poll<Outcome>,
+}
+
 impl Crew {
     /// Makes one attempt at all of `run`, which it empties. Those that need another go to `retries`.
-    /// Says when the handler ended, unless there was more to wait for after that. In a sprint,
-    /// the watch runs on.
+    /// Says when the handler ended, unless there was more to wait for after that. A very quick
+    /// success may go on as a sprint, whose last message then takes its place.
     pub(super) async fn attempt(
         self: &Arc<Self>,
         run: &mut Vec<Job>,
-        hand: &mut Hand,
         mut watch: Stopwatch,
         retries: &mut Retries,
     ) -> Option<Instant> {
         let engine = &*self.engine;
-        let messages = match &run[..] {
-            [job] => Messages::One(job.message.clone()),
-            jobs => Messages::Many(jobs.iter().map(|job| job.message.clone()).collect()),
+        let states = engine.states.clone();
+        let mut call = match &run[..] {
+            [job] => Call::new(job.message.clone(), states),
+            jobs => Call::of_batch(jobs.iter().map(|job| job.message.clone()).collect(), states),
         };
-        let mut call = Call::new(messages, engine.states.clone());
         let origin = (engine.needs.cancellation || engine.ack_mode == AckMode::Manual)
             .then(|| run[0].ack.channel())
             .flatten();
@@ -57,45 +61,30 @@ impl Crew {
             }
             AckMode::None => run.iter_mut().for_each(|job| job.ack.take().ack()),
         }
-        let span = telemetry::span(call.messages());
-        let mut handling = {
-            let _entered = span.enter();
-            engine.stack.top().run(call)
-        };
-        // A handler that is done at once needs no timer.
-        let first = poll_fn(|cx| {
-            let _entered = span.enter();
-            Poll::Ready(handling.poll_unpin(cx))
+        // Polled once by itself, since a handler that is done at once needs no timer.
+        let mut call = Some(call);
+        let begun = poll_fn(|cx| {
+            let begun = call.take().map(|call| self.begin(call, cx));
+            begun
+                .map_or(Poll::Pending, |begun| Poll::Ready(self.sprint(begun, run, &mut watch, cx)))
         })
         .await;
-        let is_success = matches!(first, Poll::Ready(Outcome::Ack));
-        if is_success && hand.sprint_past(run, watch.began) {
-            return Some(watch.began);
-        }
-        self.end_sprint(hand, &mut watch);
-        if !is_success {
-            self.note_pace(hand, None);
-        }
-        #[cfg_attr(not(feature = "opentelemetry"), expect(unused_mut))]
-        let mut outcome = {
+        let (mut outcome, mut output) = (Outcome::Ack, Vec::new());
+        if let Some(Begun { span, handling, first }) = begun {
             let handling = pin!(handling.instrument(span.clone()));
-            match first {
+            outcome = match first {
                 Poll::Ready(outcome) => outcome,
                 Poll::Pending => self.oversee(&run[0], origin, handling).await,
+            };
+            output = outbox.map(|outbox| outbox.take()).unwrap_or_default();
+            #[cfg(feature = "opentelemetry")]
+            if !span.is_disabled() {
+                telemetry::propagation::pass_on_all(&span, &mut outcome, &mut output);
             }
-        };
-        #[cfg_attr(not(feature = "opentelemetry"), expect(unused_mut))]
-        let mut output = outbox.map(|outbox| outbox.take()).unwrap_or_default();
-        #[cfg(feature = "opentelemetry")]
-        if !span.is_disabled() {
-            telemetry::propagation::pass_on_all(&span, &mut outcome, &mut output);
         }
         let unsent = match returned {
             None => {
-                let ended = *watch.ended.insert(Instant::now());
-                if is_success {
-                    self.note_pace(hand, Some(ended - watch.began));
-                }
+                watch.ended.get_or_insert_with(Instant::now);
                 let _together = Together::of(run);
                 self.conclude(run, outcome, output, watch, retries)
             }
@@ -113,6 +102,21 @@ impl Crew {
             Some(unsent) => self.send_aside(unsent),
         }
         watch.ended
+    }
+
+    /// Calls the handler, and runs it up to its first wait. `None` if it has succeeded by then.
+    #[inline(always)]
+    pub(super) fn begin(&self, call: Call, cx: &mut Context<'_>) -> Option<Begun<'_>> {
+        let span = telemetry::span(call.messages());
+        let entered = span.enter();
+        let mut handling = self.engine.stack.top().start(call);
+        let first = handling.poll_unless_acked(cx);
+        drop(entered);
+        match first {
+            // What it has put in an outbox may need the span.
+            None if !self.engine.needs.outbox => None,
+            _ => Some(Begun { span, handling, first: first.unwrap_or(Poll::Ready(Outcome::Ack)) }),
+        }
     }
 
     /// Holds a handler to its timeout, and charges it an attempt if the broker's comes first.

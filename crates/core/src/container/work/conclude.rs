@@ -22,7 +22,7 @@ impl Crew {
         retries: &mut Retries,
     ) -> Option<Unsent> {
         if output.is_empty() && matches!(outcome, Outcome::Ack) {
-            self.record_done([&run[..]], watch);
+            self.record_done(run, 1, watch);
             ack_all(run);
             return None;
         }

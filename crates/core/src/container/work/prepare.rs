@@ -52,6 +52,17 @@ impl Crew {
         run.last().map(|job| &job.progress)
     }
 
+    /// Whether a first delivery needs nothing done, given that there are no post-processors.
+    #[inline]
+    pub(super) fn is_plain(&self, message: &Message) -> bool {
+        let is_plain = || {
+            message.defect().is_none()
+                && message.body().len() as u64 <= self.engine.settings.max_body
+                && matches!(self.engine.splitter.split(message), Ok(None))
+        };
+        catch_unwind(AssertUnwindSafe(is_plain)).unwrap_or(false)
+    }
+
     fn check(&self, Job { message, progress, .. }: &mut Job) -> Result<(), Failure> {
         let settings = &self.engine.settings;
         if let Some(defect) = message.defect() {

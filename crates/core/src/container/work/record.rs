@@ -39,19 +39,13 @@ impl Stopwatch {
 }
 
 impl Crew {
-    /// For attempts that each succeeded in this time, with nothing to publish.
-    pub(super) fn record_done<'a>(
-        &self,
-        runs: impl IntoIterator<Item = &'a [Job]>,
-        watch: Stopwatch,
-    ) {
+    /// For so many `attempts` at `jobs`, which each succeeded in this time with nothing to publish.
+    pub(super) fn record_done(&self, jobs: &[Job], attempts: u32, watch: Stopwatch) {
         let ((time, turn), mut tally) = (watch.read(), self.tally.lock());
-        for run in runs {
-            tally.record(None, time, turn);
-            for job in run {
-                self.meter(&mut tally, job, &watch, time, None);
-                tally.count_success(job);
-            }
+        tally.record_successes(attempts, time, turn);
+        for job in jobs {
+            self.meter(&mut tally, job, &watch, time, None);
+            tally.count_success(job);
         }
         drop(tally);
         self.report_round();
@@ -107,8 +101,14 @@ impl Crew {
         failure: Option<FailureKind>,
     ) {
         let Job { message, place, arrived, .. } = job;
-        let attempt =
-            Attempt { message, lane: place.lane, wait: (arrived, &watch.began), time, failure };
+        let attempt = Attempt {
+            message,
+            count: job.len(),
+            lane: place.lane,
+            wait: (arrived, &watch.began),
+            time,
+            failure,
+        };
         tally.meters.record(&self.engine.name, &attempt);
     }
 

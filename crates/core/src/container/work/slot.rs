@@ -1,5 +1,6 @@
 //! One slot: it takes messages, and sees them through the gate and their attempts.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -9,7 +10,6 @@ use tokio::time::Instant;
 use super::Crew;
 use super::record::Stopwatch;
 use super::retry::Retries;
-use super::sprint::Hand;
 use crate::consumer::Job;
 use crate::count::Counted;
 use crate::policy::breaker::Probe;
@@ -18,24 +18,20 @@ use crate::policy::breaker::Probe;
 const TURN: (Duration, u32) = (Duration::from_micros(200), 256);
 
 impl Crew {
-    /// It takes only what it can start within microseconds, so overload waits in the broker.
+    /// It takes only what it can start at once, so overload waits in the broker.
     pub(super) async fn work(self: Arc<Self>) {
         let leave = |workers: usize| (workers > self.allowed()).then(|| workers - 1);
         let (mut turn_began, mut taken, mut ended) = (Instant::now(), 0, None);
-        let (mut hand, mut run, mut keys) = (Hand::default(), Vec::new(), Vec::new());
+        let (mut line, mut run, mut keys) = (VecDeque::new(), Vec::new(), Vec::new());
         while self.workers.fetch_update(SeqCst, SeqCst, leave).is_err() {
             match self.engine.settings.batch {
-                None => {
-                    let Some(job) = self.next_job(&mut taken).await else { continue };
-                    hand.line.push_back(job);
-                    self.begin_sprint(&mut hand);
-                }
+                None => line.extend(self.next_job(&mut taken).await),
                 Some(batch) => {
-                    Box::pin(self.gather(batch, &mut hand.line, &mut taken)).await;
+                    Box::pin(self.gather(batch, &mut line, &mut taken)).await;
                     ended = None;
                 }
             }
-            if hand.line.is_empty() {
+            if line.is_empty() {
                 continue;
             }
             let _running = Counted::new(&self.running);
@@ -49,8 +45,8 @@ impl Crew {
                 (turn_began, taken) = (Instant::now(), 0);
             }
             taken += 1;
-            keys.extend(hand.line.iter().filter_map(|job| job.place.key));
-            ended = self.process(&mut hand, &mut run, began).await;
+            keys.extend(line.iter().filter_map(|job| job.place.key));
+            ended = self.process(&mut line, &mut run, began).await;
             if !keys.is_empty() {
                 self.buffer.release(keys.drain(..), self.engine.settings.batch.is_none());
             }
@@ -60,64 +56,64 @@ impl Crew {
         self.staff();
     }
 
-    /// Works through `hand`, holding the slot and the messages' keys for as long as they need
+    /// Works through `line`, holding the slot and the messages' keys for as long as they need
     /// them. `run` is scratch space, for the messages of one attempt. If the last thing done was
     /// an attempt, it says when that ended.
     async fn process(
         self: &Arc<Self>,
-        hand: &mut Hand,
+        line: &mut VecDeque<Job>,
         run: &mut Vec<Job>,
         taken: Instant,
     ) -> Option<Instant> {
         let (mut taken, mut entered) = (Some(taken), None);
-        while !hand.line.is_empty() {
+        while !line.is_empty() {
             let mut retries = Retries::new();
-            self.next_run(hand, run, &mut retries);
-            let mut watch = Stopwatch::new(taken.take().unwrap_or_else(Instant::now));
+            self.next_run(line, run, &mut retries);
+            let watch = Stopwatch::new(taken.take().unwrap_or_else(Instant::now));
             let inside = self.engine.gate.try_enter(run, entered.take());
             let attempted = match inside {
                 Some(inside) if self.may_start(run) => {
-                    let ended = self.attempt(run, hand, watch, &mut retries).await;
+                    let ended = self.attempt(run, watch, &mut retries).await;
                     if retries.is_empty() {
                         (taken, entered) = (ended, Some(inside));
                     }
                     true
                 }
                 inside => {
-                    self.end_sprint(hand, &mut watch);
-                    self.note_pace(hand, None);
+                    self.buffer.set_brisk(false);
                     match inside {
                         _ if run.is_empty() => true,
                         Some(_) => false,
-                        None => {
-                            Box::pin(self.attempt_in_turn(run, hand, watch, &mut retries)).await
-                        }
+                        None => Box::pin(self.attempt_in_turn(run, watch, &mut retries)).await,
                     }
                 }
             };
             if !attempted {
                 run.extend(retries.into_iter().map(|(job, _)| job));
-            } else if retries.is_empty()
-                || Box::pin(self.await_retries(retries, run, &mut hand.line)).await
-            {
+            } else if retries.is_empty() || Box::pin(self.await_retries(retries, run, line)).await {
                 continue;
             }
-            self.put_back(run.drain(..).chain(hand.line.drain(..)));
+            self.put_back(run.drain(..).chain(line.drain(..)));
         }
         taken
     }
 
-    /// Moves the messages for one attempt from `hand` to `run`. It ends early at one that cannot
+    /// Moves the messages for one attempt from `line` to `run`. It ends early at one that cannot
     /// be prepared and should be retried, which goes to `retries`.
-    fn next_run(self: &Arc<Self>, hand: &mut Hand, run: &mut Vec<Job>, retries: &mut Retries) {
+    fn next_run(
+        self: &Arc<Self>,
+        line: &mut VecDeque<Job>,
+        run: &mut Vec<Job>,
+        retries: &mut Retries,
+    ) {
         while run.len() < self.engine.settings.batch_size() && retries.is_empty() {
-            let Some(job) = hand.pop() else { return };
+            let Some(job) = line.pop_front() else { return };
             let is_first = run.is_empty();
             run.push(job);
-            let prepared = self.prepare(run, &mut hand.line, retries);
+            let prepared = self.prepare(run, line, retries);
             if prepared.is_some_and(|progress| progress.alone || progress.suspect) {
                 if let Some(job) = run.pop_if(|_| !is_first) {
-                    hand.line.push_front(job);
+                    line.push_front(job);
                 }
                 return;
             }
@@ -132,7 +128,6 @@ impl Crew {
     async fn attempt_in_turn(
         self: &Arc<Self>,
         run: &mut Vec<Job>,
-        hand: &mut Hand,
         mut watch: Stopwatch,
         retries: &mut Retries,
     ) -> bool {
@@ -153,14 +148,14 @@ impl Crew {
             return false;
         }
         if first.progress.suspect {
-            return self.try_suspect(run, hand, watch, retries).await;
+            return self.try_suspect(run, watch, retries).await;
         }
         let Some(_inside) = self.wait(first, gate.enter()).await.filter(|_| self.may_start(run))
         else {
             return false;
         };
         watch.began = Instant::now();
-        self.attempt(run, hand, watch, retries).await;
+        self.attempt(run, watch, retries).await;
         true
     }
 }

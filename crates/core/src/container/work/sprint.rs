@@ -2,85 +2,90 @@
 //! clock and one turn at each lock. Those would cost more than such a handler.
 
 use std::collections::VecDeque;
+use std::task::Context;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::Crew;
+use super::attempt::Begun;
 use super::record::Stopwatch;
-use crate::AckMode;
 use crate::consumer::{Job, ack_all};
+use crate::handler::Call;
 
-/// The most messages in a sprint.
-const LENGTH: usize = 32;
+/// The most jobs that a sprint adds, and the most messages of a stream.
+const JOBS: usize = 31;
+const MESSAGES: usize = 511;
 /// A sprint checks its pace after this many, which bounds what a handler that blocks can hold up.
-const LAP: usize = 8;
+const LAP: u32 = 16;
 /// What a message may take for a sprint to begin or go on.
 const BRISK: Duration = Duration::from_micros(2);
 
-/// The messages that a slot holds, apart from those of the attempt that it is making.
-#[derive(Default)]
-pub(super) struct Hand {
-    pub(super) line: VecDeque<Job>,
-    /// How many at the end of the line were taken ahead, for a sprint.
-    ahead: usize,
-    /// The successes of the sprint, which are not yet counted or acked.
-    done: Vec<Job>,
-    is_brisk: bool,
-}
-
-impl Hand {
-    pub(super) fn pop(&mut self) -> Option<Job> {
-        self.ahead = self.ahead.min(self.line.len().saturating_sub(1));
-        self.line.pop_front()
-    }
-
-    /// Takes `run`, which has succeeded at once, if the sprint that `began` then goes on. Says
-    /// whether it did.
-    #[inline]
-    pub(super) fn sprint_past(&mut self, run: &mut Vec<Job>, began: Instant) -> bool {
-        let count = self.done.len() + 1;
-        let goes_on = self.ahead > 0
-            && (!count.is_multiple_of(LAP) || began.elapsed() < BRISK * count as u32);
-        if goes_on {
-            self.done.extend(run.pop());
-        }
-        goes_on
-    }
-}
-
 impl Crew {
-    /// Notes the `time` of an attempt that has succeeded at once, or `None` before any other.
-    pub(super) fn note_pace(&self, hand: &mut Hand, time: Option<Duration>) {
-        let engine = &self.engine;
-        // With these, a slot may go on to wait, or each attempt counts by itself.
-        hand.is_brisk = time.is_some_and(|time| time < BRISK)
-            && engine.ack_mode != AckMode::Manual
-            && !engine.needs.outbox
-            && engine.settings.batch.is_none()
-            && engine.settings.ack_batch.is_none()
-            && engine.settings.rate_limit.is_none()
-            && engine.receive_timeout.is_none();
-        self.buffer.set_brisk(hand.is_brisk);
+    /// Goes on to further messages, if the attempt at `run` has been a brisk success. It gives the
+    /// last attempt that it began, whose job is then in `run`; the earlier ones are settled.
+    pub(super) fn sprint<'a>(
+        &'a self,
+        first: Option<Begun<'a>>,
+        run: &mut Vec<Job>,
+        watch: &mut Stopwatch,
+        cx: &mut Context<'_>,
+    ) -> Option<Begun<'a>> {
+        if first.is_none() && self.engine.may_be_brisk {
+            watch.ended = Some(Instant::now());
+        }
+        let is_brisk = watch.ended.is_some_and(|ended| ended - watch.began < BRISK);
+        // The rest of a producer batch comes first, and a suspect runs alone.
+        let is_free = || !run[0].ack.is_part() && !run[0].message.redelivered();
+        let mut last = first;
+        if is_brisk && self.engine.may_sprint && self.slots() == 1 && is_free() {
+            let mut ahead = self.buffer.take_many(JOBS, MESSAGES);
+            let (count, stumbled) = self.race(&ahead, watch.began, cx);
+            if count > 0 {
+                run.extend(Job::take(&mut ahead, count as usize - 1));
+                let each = (watch.began.elapsed() / (count + 1)).min(BRISK);
+                self.record_done(run, count, watch.split_off(each, count));
+                ack_all(run);
+                run.extend(Job::take(&mut ahead, 1));
+            }
+            if !ahead.is_empty() {
+                self.put_back(ahead.into_iter());
+            }
+            last = stumbled;
+        }
+        self.buffer.set_brisk(is_brisk && last.is_none());
+        last
     }
 
-    /// Adds to a hand of one message, if more would be quick and no other slot could have them.
-    pub(super) fn begin_sprint(&self, hand: &mut Hand) {
-        if hand.is_brisk && self.slots() == 1 && self.engine.key.is_none() {
-            hand.ahead = self.buffer.take_many(LENGTH - 1, &mut hand.line);
+    /// Begins an attempt at one message after another, while they are brisk successes. Says how
+    /// many it began, and gives the last if that has not succeeded.
+    fn race(
+        &self,
+        jobs: &VecDeque<Job>,
+        began: Instant,
+        cx: &mut Context<'_>,
+    ) -> (u32, Option<Begun<'_>>) {
+        let mut count = 0;
+        for job in jobs.iter().take_while(|job| Self::is_fresh(job)) {
+            for place in 0..job.len() {
+                let call = Call::new(job.message.later(place), self.engine.states.clone());
+                let may_start = !self.is_halted() && !job.ack.is_void();
+                if !(may_start && self.engine.gate.is_clear() && self.is_plain(call.message())) {
+                    return (count, None);
+                }
+                count += 1;
+                if let Some(begun) = self.begin(call, cx) {
+                    return (count, Some(begun));
+                }
+                if (count + 1) % LAP == 0 && began.elapsed() >= BRISK * (count + 1) {
+                    return (count, None);
+                }
+            }
         }
+        (count, None)
     }
 
-    /// Settles what is done and returns what was taken ahead, before anything that may take time.
-    /// What the sprint took beyond a brisk pace stays on `watch`, for the message that ends it.
-    pub(super) fn end_sprint(&self, hand: &mut Hand, watch: &mut Stopwatch) {
-        if hand.ahead > 0 {
-            self.put_back(hand.line.drain(hand.line.len() - std::mem::take(&mut hand.ahead)..));
-        }
-        if let count @ 1.. = hand.done.len() as u32 {
-            let each = (watch.began.elapsed() / (count + 1)).min(BRISK);
-            self.record_done(hand.done.chunks(1), watch.split_off(each, count));
-            ack_all(&mut hand.done);
-        }
+    fn is_fresh(job: &Job) -> bool {
+        !job.progress.prepared && !job.message.redelivered()
     }
 }

@@ -28,20 +28,22 @@ pub(in crate::container) struct Recent {
 
 impl Tally {
     pub(super) fn count_success(&mut self, job: &Job) {
-        self.succeeded += 1;
-        self.meters.count_success(job.place.lane);
+        self.succeeded += job.len() as u64;
+        self.meters.count_success(job.place.lane, job.len());
     }
 
-    /// `failure` is set if nothing in the attempt succeeded. `turn` includes the wait at the gate.
+    /// For `count` attempts of this `time` each. `turn` includes the wait at the gate.
+    pub(super) fn record_successes(&mut self, count: u32, time: Duration, turn: Duration) {
+        self.turns = (self.turns.0 + u64::from(count), self.turns.1 + turn * count);
+        self.recent.succeeded.record_many(count, time);
+    }
+
+    /// `failure` is set if nothing in the attempt succeeded.
     pub(super) fn record(&mut self, failure: Option<FailureKind>, time: Duration, turn: Duration) {
+        let Some(kind) = failure else { return self.record_successes(1, time, turn) };
         self.turns = (self.turns.0 + 1, self.turns.1 + turn);
-        match failure {
-            None => self.recent.succeeded.record(time),
-            Some(kind) => {
-                self.recent.failed += 1;
-                let overloaded = matches!(kind, FailureKind::Overloaded | FailureKind::TimedOut);
-                self.recent.overloaded += u64::from(overloaded);
-            }
-        }
+        self.recent.failed += 1;
+        let overloaded = matches!(kind, FailureKind::Overloaded | FailureKind::TimedOut);
+        self.recent.overloaded += u64::from(overloaded);
     }
 }

@@ -19,7 +19,6 @@ use super::Crew;
 use super::copy::Destination;
 use super::record::Stopwatch;
 use super::retry::Retries;
-use super::sprint::Hand;
 use crate::amqp::Publication;
 use crate::backend::ErrorKind;
 use crate::consumer::Job;
@@ -42,7 +41,6 @@ impl Crew {
     pub(super) async fn try_suspect(
         self: &Arc<Self>,
         run: &mut Vec<Job>,
-        hand: &mut Hand,
         mut watch: Stopwatch,
         retries: &mut Retries,
     ) -> bool {
@@ -106,7 +104,7 @@ impl Crew {
             run[0].progress.suspect = false;
             watch.began = Instant::now();
             tokio::select! {
-                _ = self.attempt(run, hand, watch, retries) => {}
+                _ = self.attempt(run, watch, retries) => {}
                 () = &mut make_way => {}
             }
         }
