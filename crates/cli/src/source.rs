@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use leveret::{Broker, Client, Config};
+use leveret::{Broker, Client, Config, ConnectionSettings};
+use url::Url;
 
 #[derive(Args)]
 #[command(next_help_heading = "Common options")]
@@ -31,7 +32,7 @@ impl Source {
         let mut config = self.config.as_ref().map_or_else(Config::from_env, Config::load)?;
         let connection = &mut config.connection;
         match self.url.as_ref().filter(|_| self.has_url()) {
-            Some(url) => connection.urls = vec![url.clone()],
+            Some(url) => use_url(connection, url),
             None if connection.urls.is_empty() => connection.urls.push("amqp://localhost".into()),
             None => {}
         }
@@ -40,5 +41,35 @@ impl Source {
         }
         let broker = Broker::configured(connection)?.build()?;
         Ok((config, broker))
+    }
+}
+
+/// What `url` says must win: the settings' password is not for another broker, and a purge must
+/// not strike their virtual host.
+fn use_url(connection: &mut ConnectionSettings, url: &str) {
+    connection.urls = vec![url.into()];
+    let Ok(url) = Url::parse(url.trim()) else { return };
+    if !url.username().is_empty() || url.password().is_some() {
+        (connection.username, connection.password) = (None, None);
+    }
+    connection.vhost.take_if(|_| url.path().len() > 1);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_settings_fill_in_only_what_the_url_leaves_out() {
+        for (url, kept) in [
+            ("amqp://other/", (true, true)),
+            ("amqp://me:pw@other", (false, true)),
+            ("amqp://other/%2f", (true, false)),
+        ] {
+            let mut connection = ConnectionSettings::default();
+            (connection.password, connection.vhost) = (Some("s3cret".into()), Some("prod".into()));
+            use_url(&mut connection, url);
+            assert_eq!((connection.password.is_some(), connection.vhost.is_some()), kept, "{url}");
+        }
     }
 }

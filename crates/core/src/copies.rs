@@ -6,7 +6,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::Message;
-use crate::amqp::{MAX_NAME, Publication, Queue, Value};
+use crate::amqp::{COUNTERS, MAX_NAME, Publication, Queue, Value};
 use crate::message::headers::{
     ATTEMPTS, BCC, CC, DEATH, EXCHANGE, EXPIRATION, PARKED_AT, QUEUE, REASON, RETRY, ROUTING_KEY,
     TRANSIENT, USER_ID,
@@ -35,7 +35,7 @@ pub(crate) fn parking_queue(name: &str) -> Queue {
     Queue::quorum(name)
         // Before RabbitMQ 4.0, -1 does not mean "no limit". This does in effect, on any version.
         .argument("x-delivery-limit", i32::MAX)
-        // A policy that limits its length must not drop what it holds.
+        // A policy that limits its length must not drop what it holds, unless it says so.
         .argument("x-overflow", "reject-publish")
 }
 
@@ -94,7 +94,7 @@ fn copy(
 ) -> Publication {
     let mut copy = message.as_received().to_publication();
     (copy.exchange, copy.routing_key) = (String::new(), to.into());
-    for stale in ["x-delivery-count", "x-acquired-count", RETRY, ATTEMPTS, PARKED_AT] {
+    for stale in COUNTERS.into_iter().chain([RETRY, ATTEMPTS, PARKED_AT]) {
         copy.headers.remove(stale);
     }
     copy.mend();

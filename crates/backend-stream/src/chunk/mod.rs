@@ -106,7 +106,7 @@ impl Unpacker {
         Ok((!offsets.is_empty()).then_some(Piece {
             offsets,
             decoded,
-            converted: None,
+            converted: Vec::new(),
             fingerprint,
         }))
     }

@@ -4,9 +4,8 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use leveret_core::backend::Delivery;
-use leveret_core::stream::protocol::Chunk;
+use leveret_core::stream::protocol::{Chunk, OwnedDelivery};
 
-use crate::message::Converted;
 use crate::{Converter, NativeMessage};
 
 type Natives<'a> = Vec<NativeMessage<'a>>;
@@ -23,15 +22,16 @@ self_cell::self_cell!(
 pub(crate) struct Piece {
     pub(super) offsets: Range<u64>,
     pub(super) decoded: Decoded,
-    /// What the user's converter made of them.
-    pub(super) converted: Option<Vec<Converted>>,
+    /// What the user's converter made of them, if there is one.
+    pub(super) converted: Vec<Option<OwnedDelivery>>,
     pub(super) fingerprint: u64,
 }
 
 impl Piece {
     pub(crate) fn convert(&mut self, converter: &Converter) {
-        let natives = self.decoded.borrow_dependent().iter();
-        self.converted = Some(natives.map(|native| Converted::new(native, converter)).collect());
+        self.converted = self.decoded.with_dependent_mut(|_, natives| {
+            natives.iter_mut().map(|native| native.convert(converter)).collect()
+        });
     }
 }
 
@@ -41,9 +41,9 @@ impl Chunk for Piece {
     }
 
     fn message(&self, index: usize) -> &dyn Delivery {
-        match &self.converted {
-            Some(converted) => &converted[index],
-            None => &self.decoded.borrow_dependent()[index],
+        match self.converted.get(index) {
+            Some(Some(converted)) => converted,
+            _ => &self.decoded.borrow_dependent()[index],
         }
     }
 

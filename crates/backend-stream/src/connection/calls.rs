@@ -10,11 +10,14 @@ use tokio::time::sleep;
 
 use super::dial::Node;
 use super::frame::{Frame, key};
+use super::link::{PEEK, PEEKED};
 use super::{Link, code};
 use crate::cursor::{Cursor, Malformed};
 
-/// Each connection has one subscription.
+/// Each connection reads on one subscription.
 const SUBSCRIPTION: u8 = 1;
+/// The bytes in the header of a chunk.
+const BEFORE_FIRST_OFFSET: usize = 24;
 const MAX_READ_BACK_PAUSE: Duration = Duration::from_millis(200);
 
 impl Link {
@@ -73,13 +76,32 @@ impl Link {
     }
 
     /// The first offset that retention has left, unless the stream is empty.
+    ///
+    /// The broker updates its own figure only once it has deleted all that is due, while a new
+    /// subscription goes by the files. So this reads the first chunk, of whatever kind.
     pub(crate) async fn oldest(&self, stream: &str) -> Result<Option<u64>> {
+        if self.is_empty(stream).await? {
+            return Ok(None);
+        }
+        let chunk = self.expect(PEEKED)?;
+        let fields = |frame: Frame| {
+            let all_kinds = [("chunk_selector", "all")].into_iter();
+            place(frame.u8(PEEK).text(stream), Start::First).u16(1).map(all_kinds)
+        };
+        code::check(Cursor(&self.call(key::SUBSCRIBE, fields).await?).u16()?)?;
+        let chunk = chunk.await?;
+        self.call(key::UNSUBSCRIBE, |frame| frame.u8(PEEK)).await?;
+        let mut header = Cursor(&chunk);
+        header.take(BEFORE_FIRST_OFFSET)?;
+        Ok(Some(header.u64()?))
+    }
+
+    async fn is_empty(&self, stream: &str) -> Result<bool> {
         let answer = self.call(key::STREAM_STATS, |frame| frame.text(stream)).await?;
         let mut fields = Cursor(&answer);
         code::check(fields.u16()?)?;
         let figures = fields.list(|figure| Ok((figure.text()?, figure.u64()?.cast_signed())))?;
-        let first = figures.into_iter().find(|(name, _)| name == "first_chunk_id");
-        Ok(first.and_then(|(_, offset)| offset.try_into().ok()))
+        Ok(!figures.iter().any(|(name, offset)| name == "first_chunk_id" && *offset >= 0))
     }
 
     async fn offset(&self, name: &str, stream: &str) -> Result<Option<u64>> {

@@ -16,6 +16,7 @@ pub(super) mod key {
     pub(crate) const CREDIT: u16 = 0x09;
     pub(crate) const STORE_OFFSET: u16 = 0x0a;
     pub(crate) const QUERY_OFFSET: u16 = 0x0b;
+    pub(crate) const UNSUBSCRIBE: u16 = 0x0c;
     pub(crate) const METADATA: u16 = 0x0f;
     pub(crate) const METADATA_UPDATE: u16 = 0x10;
     pub(crate) const PEER_PROPERTIES: u16 = 0x11;

@@ -29,6 +29,10 @@ const INBOX_BYTES: usize = 32 << 20;
 /// What a chunk takes of the inbox at least, so that their number is bounded too.
 const LEAST_CHARGE: usize = 256;
 
+/// A subscription for one chunk, which comes as the answer to the call with this number.
+pub(super) const PEEK: u8 = 2;
+pub(super) const PEEKED: u32 = u32::MAX;
+
 /// The callers that wait for an answer, or why none will come.
 type Calls = Mutex<Result<HashMap<u32, oneshot::Sender<Bytes>>>>;
 
@@ -101,11 +105,19 @@ impl Link {
         fields: impl FnOnce(Frame) -> Frame,
     ) -> Result<Bytes> {
         let number = self.last_call.fetch_add(1, Relaxed);
+        let answer = self.expect(number)?;
+        self.send(fields(Frame::new(key).u32(number)))?;
+        answer.await
+    }
+
+    /// Gets ready for the answer to call `number`.
+    pub(super) fn expect(&self, number: u32) -> Result<impl Future<Output = Result<Bytes>>> {
         let (caller, answer) = oneshot::channel();
         self.calls.lock().as_mut().map_err(|cause| cause.clone())?.insert(number, caller);
-        self.send(fields(Frame::new(key).u32(number)))?;
-        let answer = timeout(self.patience, answer).await;
-        answer.map_err(|_| frame::silence(self.patience))?.map_err(|_| self.cause())
+        Ok(async {
+            let answer = timeout(self.patience, answer).await;
+            answer.map_err(|_| frame::silence(self.patience))?.map_err(|_| self.cause())
+        })
     }
 
     /// Why the connection ended.
@@ -159,6 +171,7 @@ impl Sorter {
         const CREDIT_ANSWER: u16 = key::CREDIT | key::ANSWER;
         let mut fields = Cursor(frame);
         match key {
+            key::DELIVER if frame.first() == Some(&PEEK) => self.answer(PEEKED, frame.slice(1..)),
             key::DELIVER => {
                 let _subscription = fields.u8()?;
                 let charge = frame.len().clamp(LEAST_CHARGE, INBOX_BYTES) as u32;
@@ -173,16 +186,17 @@ impl Sorter {
             key::METADATA_UPDATE => return Ok(Some(Notice::StreamChanged)),
             key::CLOSE => return Err(code::closed(fields)?),
             CREDIT_ANSWER => return Ok(Some(Notice::CreditRefused)),
-            key::ANSWER.. => {
-                let number = fields.u32()?;
-                let caller = self.calls.lock().as_mut().ok().and_then(|all| all.remove(&number));
-                if let Some(caller) = caller {
-                    caller.send(frame.slice_ref(fields.0)).ok();
-                }
-            }
+            key::ANSWER.. => self.answer(fields.u32()?, frame.slice_ref(fields.0)),
             // A heartbeat has done its work by arriving.
             _ => {}
         }
         Ok(None)
+    }
+
+    fn answer(&self, number: u32, fields: Bytes) {
+        let caller = self.calls.lock().as_mut().ok().and_then(|all| all.remove(&number));
+        if let Some(caller) = caller {
+            caller.send(fields).ok();
+        }
     }
 }

@@ -66,7 +66,11 @@ impl Delivery for NativeMessage<'_> {
     }
 
     fn defect(&self) -> Option<&str> {
-        if let Body::Defective(defect) = self.body { Some(defect.text()) } else { None }
+        match self.body {
+            _ if self.is_inconvertible => Some("the stream message converter panicked"),
+            Body::Defective(defect) => Some(defect.text()),
+            _ => None,
+        }
     }
 }
 

@@ -11,7 +11,6 @@ use std::fmt;
 
 use leveret_core::amqp::Value;
 
-pub(crate) use self::converted::Converted;
 use self::item::{DESCRIBED, Item};
 use crate::cursor::{Cursor, Malformed};
 
@@ -23,6 +22,8 @@ pub struct NativeMessage<'a> {
     /// Where the last section of each kind has its value in `encoded`, or 0 if there is none.
     sections: [u32; SECTIONS.len()],
     body: Body,
+    /// The converter has panicked on it.
+    is_inconvertible: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -102,8 +103,9 @@ impl<'a> NativeMessage<'a> {
     /// Appends one to `messages`. It is filled in there, since moving it would take as long again.
     #[inline]
     pub(crate) fn decode_into(encoded: Cow<'a, [u8]>, messages: &mut Vec<Self>) {
-        messages.push(Self { encoded, sections: Default::default(), body: Body::Within(0, 0) });
-        let Some(Self { encoded, sections, body }) = messages.last_mut() else { return };
+        let (sections, body) = (Default::default(), Body::Within(0, 0));
+        messages.push(Self { encoded, sections, body, is_inconvertible: false });
+        let Some(Self { encoded, sections, body, .. }) = messages.last_mut() else { return };
         *body = scan(encoded, sections).unwrap_or(Body::Defective(Defect::Encoding));
         if matches!(body, Body::Defective(Defect::Encoding | Defect::LargeHeaders)) {
             *sections = Default::default();
@@ -111,7 +113,12 @@ impl<'a> NativeMessage<'a> {
     }
 
     pub(crate) fn defective(encoded: Cow<'a, [u8]>, defect: Defect) -> Self {
-        Self { encoded, sections: [0; SECTIONS.len()], body: Body::Defective(defect) }
+        Self {
+            encoded,
+            sections: [0; SECTIONS.len()],
+            body: Body::Defective(defect),
+            is_inconvertible: false,
+        }
     }
 
     /// The whole message, for an AMQP 1.0 decoder of your own.

@@ -9,11 +9,7 @@ const VALUE: &[u8] = &[0, 0x53, 0x77];
 
 impl NativeMessage<'_> {
     pub(crate) fn detached(&self) -> NativeMessage<'static> {
-        NativeMessage {
-            encoded: self.encoded.to_vec().into(),
-            sections: self.sections,
-            body: self.body.clone(),
-        }
+        NativeMessage { encoded: self.encoded.to_vec().into(), body: self.body.clone(), ..*self }
     }
 }
 
@@ -84,10 +80,11 @@ fn another_value_is_a_defect_unless_a_converter_takes_it() {
     assert_eq!((map.body(), map.defect()), (map.encoded(), Some(Defect::NotBytes.text())));
     let numbers = Value::Array(vec![Value::I32(1), Value::I32(-1)]);
     assert_eq!(map.value(), Some(Value::Table([("n".into(), numbers)].into())));
-    assert_eq!(Converted::new(&map, &|_, _| {}).defect(), None);
+    assert!(map.clone().convert(&|_, _| {}).is_some());
 
     let cut = message(&[DATA, b"\xa0\x09ab"]);
-    assert_eq!(Converted::new(&cut, &|_, _| {}).defect(), Some(Defect::Encoding.text()));
+    assert!(cut.clone().convert(&|_, _| {}).is_none());
+    assert_eq!(cut.defect(), Some(Defect::Encoding.text()));
 }
 
 #[test]

@@ -2,18 +2,17 @@
 
 use std::io;
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use leveret::HealthState;
 use leveret::amqp::{Publication, Queue};
 use leveret::stream::Start;
-use tokio::time::timeout;
 use tracing::Level;
 
 use crate::site::{Seen, Site};
 
 crate::on_each! { [memory, native, lapin]: a_longer_stream_that_was_made_unseen_is_noticed }
 crate::on_each! { [native, lapin, amqprs]: offsets_that_retention_took_are_reported }
+crate::on_each! { [native]: the_gap_of_a_stored_offset_is_not_reported }
 
 /// The warnings of all tests, which each knows its own of by the name of its stream.
 static WARNINGS: LazyLock<Seen<String>> = LazyLock::new(|| {
@@ -60,7 +59,6 @@ async fn offsets_that_retention_took_are_reported(site: Site) {
     let stream = Queue::stream(&site.stream).argument("x-max-length-bytes", 10_000);
     site.broker.declare(stream.argument("x-stream-max-segment-size-bytes", 1000)).await.unwrap();
     // Retention runs in the background, so this writes until a reader finds the first one gone.
-    let mut was_gone = false;
     loop {
         let message = Publication::to_queue(&site.stream).body(vec![0; 2000]);
         site.broker.publish(message).await.unwrap();
@@ -68,14 +66,23 @@ async fn offsets_that_retention_took_are_reported(site: Site) {
         let builder = site.unnamed().start_at(Start::Offset(0)).read(&site.stream);
         let container = seen.record(builder, leveret::Message::offset).await;
         let is_gone = seen.count(1).await[0] > Some(0);
-        let warning =
-            warned(&site, "retention discarded offsets that were not read", "first=0 last=");
-        let is_reported = is_gone && timeout(Duration::from_secs(2), warning).await.is_ok();
-        container.stop().await.unwrap();
-        if is_reported {
-            return;
+        if is_gone {
+            warned(&site, "retention discarded offsets that were not read", "first=0 last=").await;
+            return container.stop().await.unwrap();
         }
-        // A reader that starts in the middle of a deletion may get no warning. The next must.
-        assert!(!(is_gone && std::mem::replace(&mut was_gone, true)), "no warning");
+        container.stop().await.unwrap();
     }
+}
+
+/// Each stored offset takes up an offset, which the next reader is not sent.
+async fn the_gap_of_a_stored_offset_is_not_reported(site: Site) {
+    LazyLock::force(&WARNINGS);
+    for numbers in [0..3, 3..6, 6..9] {
+        site.write(numbers.clone()).await;
+        let (container, seen) = site.watch(site.named()).await;
+        seen.are(numbers.clone()).await;
+        container.stop().await.unwrap();
+    }
+    let warnings = WARNINGS.count(0).await;
+    assert_eq!(warnings.iter().find(|line| line.contains(&site.stream)), None);
 }

@@ -99,3 +99,21 @@ async fn chunks_that_suddenly_grow_are_all_read() {
     assert_eq!(seen.count(sizes.len()).await, sizes);
     container.stop().await.unwrap();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs RabbitMQ; run cargo xtask ci"]
+async fn a_float_that_a_queue_cannot_take_is_parked_as_text() {
+    let site = Site::native();
+    site.write(0..1).await;
+    let native = Native::new().converter(|_, message| {
+        message.headers.insert("ratio".into(), f64::NAN.into());
+    });
+    let handler = async || Err::<(), _>(leveret::Failure::permanent("no luck"));
+    let container = through(&site, native).read(&site.stream).start(handler).await.unwrap();
+    let parked = Seen::new();
+    let parking = Container::builder(&site.broker).queue(format!("{}.parked", site.stream));
+    let parking = parked.record(parking, |copy| copy.header("ratio")).await;
+    assert_eq!(parked.count(1).await, [Some("NaN".into())]);
+    parking.stop().await.unwrap();
+    container.stop().await.unwrap();
+}

@@ -17,6 +17,7 @@ crate::on_each! { [memory, native, lapin, amqprs]:
     a_requeued_message_comes_again,
     a_pause_loses_and_repeats_nothing,
     reading_resumes_after_a_cut,
+    from_now_on_keeps_its_place_through_a_cut,
     a_stream_that_is_made_again_is_read_from_its_beginning,
     a_message_keeps_what_its_producer_set,
 }
@@ -136,6 +137,16 @@ async fn reading_resumes_after_a_cut(site: Site) {
     }
     let seen = seen.count(100).await;
     assert_eq!(seen.iter().filter(|number| **number == 0).count(), 1, "it began again");
+    container.stop().await.unwrap();
+}
+
+/// By time it would go back to the start of the second, over AMQP 0-9-1.
+async fn from_now_on_keeps_its_place_through_a_cut(site: Site) {
+    site.write(0..5).await;
+    let (container, seen) = site.watch(site.unnamed().start_at(Start::Next)).await;
+    site.cut();
+    site.write(5..10).await;
+    seen.are_at_first(5..10).await;
     container.stop().await.unwrap();
 }
 

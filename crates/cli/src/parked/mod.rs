@@ -33,6 +33,9 @@ pub(crate) enum Command {
         /// At most this many messages a second
         #[arg(long, value_name = "N")]
         rate: Option<f64>,
+        /// Also messages from a stream, although every reader of it gets them again
+        #[arg(long)]
+        append_to_stream: bool,
         /// Only count what would be replayed
         #[arg(long)]
         dry_run: bool,
@@ -57,13 +60,18 @@ impl Command {
         match self {
             Self::List(selection) => list(&target(selection)).await,
             Self::Show(selection) => show(&target(selection), terminal).await,
-            Self::Replay { selection, rate, dry_run } => {
+            Self::Replay { selection, rate, append_to_stream, dry_run } => {
                 let target = target(selection);
                 let mut parked = target.parked().dry_run(dry_run).until(leveret::shutdown_signal());
                 if let Some(rate) = rate {
                     parked = parked.rate(rate);
                 }
-                report(&target, "replayed", dry_run, parked.replay().await?)
+                report(
+                    &target,
+                    "replayed",
+                    dry_run,
+                    parked.append_to_stream(append_to_stream).replay().await?,
+                )
             }
             Self::Purge { selection, yes, dry_run } => {
                 let target = target(selection);

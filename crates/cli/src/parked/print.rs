@@ -99,7 +99,8 @@ pub(super) fn message(out: &mut impl Write, parked: &ParkedMessage) -> io::Resul
 /// the broker's summaries of `x-death`.
 fn is_note(name: &str) -> bool {
     use headers::{ATTEMPTS, EXCHANGE, PARKED_AT, QUEUE, REASON, ROUTING_KEY};
-    [REASON, ATTEMPTS, PARKED_AT, QUEUE, EXCHANGE, ROUTING_KEY, "x-delivery-count"].contains(&name)
+    [REASON, ATTEMPTS, PARKED_AT, QUEUE, EXCHANGE, ROUTING_KEY].contains(&name)
+        || matches!(name, "x-delivery-count" | "x-acquired-count")
         || name.starts_with("x-first-death-")
         || name.starts_with("x-last-death-")
 }

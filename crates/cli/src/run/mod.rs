@@ -117,14 +117,14 @@ impl Run {
             !listeners.is_empty(),
             "there is nothing to consume; give --queue, or --config a file with a [listeners.NAME] section"
         );
+        let mut keys = Vec::from_iter(self.concurrency.as_deref().map(|it| ("concurrency", it)));
+        for pair in &self.keys {
+            let (key, value) = pair.split_once('=').context("--set takes KEY=VALUE")?;
+            keys.push((key.trim(), value));
+        }
+        keys.sort_by_key(|(key, _)| *key != "preset");
         for settings in listeners.values_mut() {
-            if let Some(concurrency) = &self.concurrency {
-                settings.set("concurrency", concurrency)?;
-            }
-            for pair in &self.keys {
-                let (key, value) = pair.split_once('=').context("--set takes KEY=VALUE")?;
-                settings.set(key.trim(), value)?;
-            }
+            keys.iter().try_for_each(|(key, value)| settings.set(key, value))?;
         }
         Ok(listeners)
     }

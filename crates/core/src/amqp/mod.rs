@@ -21,6 +21,9 @@ pub(crate) const MAX_NAME: usize = 255;
 /// RabbitMQ refuses a longer time to live.
 pub(crate) const MAX_DELAY: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
+/// The headers in which a quorum queue counts a message's deliveries.
+pub(crate) const COUNTERS: [&str; 2] = ["x-delivery-count", "x-acquired-count"];
+
 /// Says why `text` cannot be sent as a short string. Both clients would panic on it.
 pub(crate) fn check_name(what: &str, text: &str) -> Result<(), String> {
     if text.len() > MAX_NAME {

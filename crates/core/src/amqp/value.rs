@@ -108,12 +108,15 @@ impl Value {
         }
     }
 
-    /// Escapes the names in nested tables, and cuts off what lies too deep.
+    /// Escapes the names in nested tables, cuts off what lies too deep, and spells out what is not
+    /// a number.
     fn mend(&mut self, depth: usize) {
         match self {
             Self::Array(_) | Self::Table(_) if depth >= MAX_DEPTH => *self = Self::Null,
             Self::Array(items) => items.iter_mut().for_each(|item| item.mend(depth + 1)),
             Self::Table(table) => mend_at(table, depth + 1),
+            Self::F32(number) if !number.is_finite() => *self = number.to_string().into(),
+            Self::F64(number) if !number.is_finite() => *self = number.to_string().into(),
             _ => {}
         }
     }
@@ -125,6 +128,11 @@ impl Value {
             }
             Self::Array(items) => items.iter().try_for_each(|item| item.check(depth + 1)),
             Self::Table(table) => check_at(table, depth + 1),
+            Self::F32(number) => Self::F64((*number).into()).check(depth),
+            // Erlang has no such float, and the channel would crash on it.
+            Self::F64(number) if !number.is_finite() => {
+                Err(format!("RabbitMQ cannot take the float {number}; send it as text"))
+            }
             _ => Ok(()),
         }
     }

@@ -28,6 +28,7 @@
 
 mod credentials;
 mod endpoint;
+pub(crate) mod owned;
 pub(crate) mod run;
 mod tls;
 pub mod transport;

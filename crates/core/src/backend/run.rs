@@ -24,6 +24,7 @@ pub trait Chunk: Send + Sync + 'static {
     fn fingerprint(&self, index: usize) -> u64 {
         let (message, mut hasher) = (self.message(index), DefaultHasher::new());
         hasher.write(message.body());
+        hasher.write(format!("{:?}", (message.properties(), message.headers())).as_bytes());
         hasher.finish()
     }
 

@@ -99,7 +99,6 @@ impl Broker {
     /// For a queue, it gives what the broker says of it.
     pub async fn declare(&self, declaration: impl Into<Declaration>) -> Result<Option<QueueInfo>> {
         let declaration = declaration.into();
-        declaration.check().map_err(|problem| Error::setting("declare", problem))?;
         if matches!(&declaration, Declaration::Queue(queue) if queue.is_label) {
             let problem = "only a container can keep a broker-named queue; give it to one";
             return Err(Error::setting("declare", problem));

@@ -33,6 +33,7 @@ impl Scout<'_> {
 
     /// Declares anything. For a queue, gives what the broker says of it.
     pub(crate) async fn declare(&mut self, what: &Declaration) -> Result<Option<QueueInfo>> {
+        what.check().map_err(|problem| Error::setting("declare", problem))?;
         let link = self.link().await?;
         let (result, kind, name) = match what {
             Declaration::Queue(queue) => {

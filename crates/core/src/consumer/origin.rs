@@ -50,16 +50,19 @@ impl Origin {
 pub(crate) struct Together(Arc<Settler>);
 
 impl Together {
+    pub(super) fn new(settler: &Arc<Settler>) -> Self {
+        settler.hold();
+        Self(settler.clone())
+    }
+
     /// `None` if there are not several jobs.
     pub(crate) fn of(jobs: &[Job]) -> Option<Self> {
-        let settler = &jobs.get(1)?.ack.window()?.settler;
-        settler.begin_batch();
-        Some(Self(settler.clone()))
+        Some(Self::new(&jobs.get(1)?.ack.window()?.settler))
     }
 }
 
 impl Drop for Together {
     fn drop(&mut self) {
-        self.0.end_batch();
+        self.0.release();
     }
 }

@@ -8,9 +8,11 @@ use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::BlockingQueueConsumer;
+use super::{BlockingQueueConsumer, Together};
 use crate::{Error, Result};
 
 /// How long a broker with a backlog may take to fill a window, on top of the round trips.
@@ -39,10 +41,11 @@ impl BlockingQueueConsumer {
         if timeout(patience, seal.full(old_prefetch.get())).await.is_err() && ordered {
             return Ok(None);
         }
-        if self.subscriptions.len() > 1 {
-            // Behind the sealed messages, those of other queues would have to be acked one by one.
-            self.settler.hold(HOLD);
-        }
+        // Behind the sealed messages, those of other queues would have to be acked one by one.
+        let hold = (self.subscriptions.len() > 1).then(|| {
+            let together = Together::new(&self.settler);
+            AbortOnDropHandle::new(tokio::spawn(sleep(HOLD).map(|()| drop(together))))
+        });
         let new = self.consume(queue, &name, prefetch).await?;
         // On a single-active-consumer queue the cancel lets another process take over, so all
         // that we hold must be finished first. A delivery to the new subscription proves that
@@ -58,7 +61,7 @@ impl BlockingQueueConsumer {
         if let Some(old) = self.install(queue, new) {
             self.end(old).await?;
         }
-        drop(seal);
+        drop((seal, hold));
         // RabbitMQ 3.10 makes the next consumer of a classic queue active, but sends it nothing
         // until something else happens. Another subscription is enough.
         let is_stalled = tokio::select! {

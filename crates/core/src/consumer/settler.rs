@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Options;
@@ -45,17 +45,16 @@ struct State {
     /// Whether the timer runs. If not, the channel is quiet and waiting would gain nothing.
     lingering: bool,
     keep_returns: bool,
-    /// How many batches are being settled, and whether a flush waits for the end of one.
-    batches: usize,
+    /// How many put flushes off, and whether one waits for them.
+    holds: usize,
     is_overdue: bool,
-    /// Until when nothing is flushed unasked.
-    held_until: Option<Instant>,
 }
 
 impl State {
-    fn is_held(&mut self) -> bool {
-        self.held_until.take_if(|until| *until <= Instant::now());
-        self.held_until.is_some()
+    /// Says whether a flush that is due may be made now. If not, the last hold makes it.
+    fn may_flush(&mut self) -> bool {
+        self.is_overdue = self.holds > 0;
+        !self.is_overdue
     }
 }
 
@@ -87,7 +86,7 @@ impl Settler {
                 if !is_due && self.stop_lingering_if_quiet() {
                     break;
                 }
-                if !self.state.lock().is_held() {
+                if self.state.lock().may_flush() {
                     self.finish().await;
                 }
             }
@@ -125,35 +124,26 @@ impl Settler {
             None => was_quiet || state.ledger.pending() >= state.flush_at,
             Some(batch) => state.ledger.pending() >= batch.size.into() || !all_are_acks,
         };
-        if is_due && state.batches > 0 {
-            state.is_overdue = true;
-        } else if is_due && !state.is_held() {
+        if is_due && state.may_flush() {
             self.flush_locked(&mut state);
         }
     }
 
-    /// Puts flushes off until the matching [`Self::end_batch`].
-    pub(super) fn begin_batch(&self) {
-        self.state.lock().batches += 1;
+    /// Puts flushes off, unless they are asked for, until the matching [`Self::release`].
+    pub(super) fn hold(&self) {
+        self.state.lock().holds += 1;
     }
 
-    pub(super) fn end_batch(&self) {
+    pub(super) fn release(&self) {
         let mut state = self.state.lock();
-        state.batches -= 1;
-        if std::mem::take(&mut state.is_overdue) && !state.is_held() {
+        state.holds -= 1;
+        if state.is_overdue && state.may_flush() {
             self.flush_locked(&mut state);
         }
-    }
-
-    /// Puts flushes off until one is asked for, but no longer than `limit`.
-    pub(super) fn hold(&self, limit: Duration) {
-        self.state.lock().held_until = Some(Instant::now() + limit);
     }
 
     pub(super) fn flush(&self) {
-        let mut state = self.state.lock();
-        state.held_until = None;
-        self.flush_locked(&mut state);
+        self.flush_locked(&mut self.state.lock());
     }
 
     /// Sends under the lock, so that frames leave in the ledger's order.

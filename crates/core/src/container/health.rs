@@ -92,14 +92,14 @@ impl Condition {
 pub(super) enum Witness {
     Consumer(usize),
     Breaker,
-    /// A copy that cannot be made.
-    Copy(u64),
+    /// A copy that cannot be made, or a thread that does not end.
+    Passing(u64),
 }
 
 impl Witness {
-    pub(super) fn copy() -> Self {
+    pub(super) fn passing() -> Self {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
-        Self::Copy(SERIAL.fetch_add(1, Relaxed))
+        Self::Passing(SERIAL.fetch_add(1, Relaxed))
     }
 }
 

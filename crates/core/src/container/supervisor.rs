@@ -135,12 +135,14 @@ impl Supervisor {
         let mut load = Load::new(Instant::now(), self.limits());
         load.throttled = self.engine.gate.is_throttling();
         self.roster.measure(&mut load);
+        if self.engine.plan.borrow().paused {
+            load.waiting = 0;
+        }
         if let Some(scale) = self.scaler.on_load(&load) {
             self.scale(scale, None);
         }
-        let waiting = if self.engine.plan.borrow().paused { 0 } else { load.waiting };
         load.limits.current > load.limits.min
-            || load.running + waiting > 0
+            || load.running + load.waiting > 0
             || load.succeeded.count() > 0
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::amqp::{Binding, Declaration, Queue, check_name};
+use crate::amqp::{Binding, Declaration, Queue};
 use crate::backend::ErrorKind;
 use crate::broker::Scout;
 use crate::{Broker, Error, Result};
@@ -145,8 +145,6 @@ impl Topology {
         if is_known() {
             return Ok(());
         }
-        check_name("queue name", &target.name)
-            .map_err(|problem| Error::setting("queues", problem))?;
         let _turn = self.turn.lock().await;
         match if is_known() { Ok(None) } else { scout.declare(&target.clone().into()).await } {
             Ok(_) | Err(Error::Mismatch { .. }) => {}

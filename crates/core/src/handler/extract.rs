@@ -54,6 +54,8 @@ pub struct Needs {
     pub(crate) single: bool,
     pub(crate) outbox: bool,
     pub(crate) cancellation: bool,
+    /// The handler runs on a thread, which keeps its call until it ends.
+    pub(crate) thread: bool,
     pub(crate) transactions: Vec<(TypeId, &'static str)>,
     /// Each item of a batch asks for the one transaction.
     pub(crate) transaction_per_item: bool,

@@ -58,7 +58,8 @@ pub struct Blocking<F>(Arc<F>);
 /// block or compute for long without stalling acks and heartbeats.
 ///
 /// A thread cannot be interrupted: after a timeout or a forced stop, the function runs to its end
-/// and its result is ignored. A retry, or the next message of its key, may start meanwhile.
+/// and its result is ignored. Where order matters, at concurrency 1 or within a key, nothing else
+/// starts until then.
 ///
 /// ```
 /// # use leveret_core::{blocking, Message};
@@ -112,8 +113,9 @@ macro_rules! handler {
                 }))
             }
 
-            fn declare(_needs: &mut Needs) {
-                $($Arg::declare(_needs);)*
+            fn declare(needs: &mut Needs) {
+                needs.thread = true;
+                $($Arg::declare(needs);)*
             }
         }
     };

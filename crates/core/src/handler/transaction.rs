@@ -23,8 +23,7 @@ pub trait TransactionManager: Send + Sync + 'static {
     /// Called before the handler. A failure is that of the attempt.
     async fn begin(&self) -> Result<Self::Transaction, Failure>;
 
-    /// Called if the handler succeeded, or gave a verdict for each item of a batch. A failure is
-    /// that of the attempt.
+    /// Called if the handler succeeded, or for a batch if any item did. A failure is that of the attempt.
     async fn commit(&self, transaction: Self::Transaction) -> Result<(), Failure>;
 
     /// Called otherwise. A failure is logged.

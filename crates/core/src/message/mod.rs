@@ -10,10 +10,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use past::last_left_delay;
-use view::{Owned, View};
+use view::View;
 
 use crate::amqp::{Properties, Publication, Table, Value};
 use crate::backend::Delivery;
+use crate::backend::owned::OwnedDelivery;
 use crate::backend::run::{OFFSET, Run};
 
 /// A delivered message. Cloning is cheap, and properties and headers are converted only when
@@ -147,7 +148,8 @@ impl Message {
     pub fn edit(self, change: impl FnOnce(&mut Publication)) -> Self {
         let (mut content, redelivered) = (self.to_publication(), self.redelivered());
         change(&mut content);
-        let edited = Self::own(Owned { content, redelivered, queue: self.queue().into() });
+        let edited =
+            Self::own(OwnedDelivery { content, redelivered, queue: Some(self.queue().into()) });
         Self { attempt: self.attempt, received: Some(self.into_received()), ..edited }
     }
 
@@ -228,7 +230,7 @@ impl Message {
 impl From<Publication> for Message {
     fn from(content: Publication) -> Self {
         let queue = content.routing_key.clone();
-        Self::own(Owned { content, redelivered: false, queue: queue.clone() }).with_past(&queue)
+        Self::own(OwnedDelivery { queue: Some(queue.clone()), ..content.into() }).with_past(&queue)
     }
 }
 

@@ -1,55 +1,10 @@
-//! Deliveries that the core makes itself.
+//! A delivery that shows another message differently.
 
 use std::ops::Range;
 
 use super::Message;
-use crate::amqp::{Properties, Publication, Table, Value};
+use crate::amqp::{Properties, Table, Value};
 use crate::backend::Delivery;
-
-/// A publication, seen as delivered.
-pub(super) struct Owned {
-    pub(super) content: Publication,
-    pub(super) redelivered: bool,
-    pub(super) queue: String,
-}
-
-impl Delivery for Owned {
-    fn tag(&self) -> u64 {
-        0
-    }
-
-    fn redelivered(&self) -> bool {
-        self.redelivered
-    }
-
-    fn exchange(&self) -> &str {
-        &self.content.exchange
-    }
-
-    fn routing_key(&self) -> &str {
-        &self.content.routing_key
-    }
-
-    fn body(&self) -> &[u8] {
-        &self.content.body
-    }
-
-    fn properties(&self) -> Properties {
-        self.content.properties.clone()
-    }
-
-    fn header(&self, name: &str) -> Option<Value> {
-        self.content.headers.get(name).cloned()
-    }
-
-    fn headers(&self) -> Table {
-        self.content.headers.clone()
-    }
-
-    fn queue(&self) -> Option<&str> {
-        Some(&self.queue)
-    }
-}
 
 /// A message with part of its body, with its first exchange and routing key, or with the
 /// name of its queue.

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::Message;
-use crate::amqp::{Publication, Value};
+use crate::amqp::{COUNTERS, Publication, Value};
 use crate::message::headers::{ATTEMPTS, EXPIRATION, PARKED_AT, QUEUE, REASON, RETRY, TRANSIENT};
 
 /// A message in a parking queue.
@@ -49,9 +49,9 @@ impl ParkedMessage {
         let mut message = self.0.to_publication();
         (message.exchange, message.routing_key) = (String::new(), self.0.queue().into());
         let (headers, properties) = (&mut message.headers, &mut message.properties);
-        let stale = [REASON, ATTEMPTS, PARKED_AT, RETRY, "x-delivery-count", "x-acquired-count"];
+        let stale = [REASON, ATTEMPTS, PARKED_AT, RETRY];
         // Our own copies have neither of these, but a dead letter may.
-        for name in stale.into_iter().chain(["CC", "BCC"]) {
+        for name in stale.into_iter().chain(COUNTERS).chain(["CC", "BCC"]) {
             headers.remove(name);
         }
         if headers.remove(TRANSIENT) == Some(Value::Bool(true)) {

@@ -30,6 +30,7 @@ impl Broker {
             rate: None,
             is_dry_run: false,
             risks_delivery_limit: false,
+            appends: false,
             on_progress: Box::new(|_| {}),
             stop: pending().boxed(),
         }
@@ -62,6 +63,7 @@ pub struct Query<'a> {
     rate: Option<f64>,
     is_dry_run: bool,
     risks_delivery_limit: bool,
+    appends: bool,
     on_progress: Box<dyn FnMut(Progress) + Send + 'a>,
     stop: BoxFuture<'a, ()>,
 }
@@ -113,6 +115,12 @@ impl<'a> Query<'a> {
     /// limit. Each read counts toward such a limit, and past it the broker drops the message.
     pub fn risk_delivery_limit(self, on: bool) -> Self {
         Self { risks_delivery_limit: on, ..self }
+    }
+
+    /// Whether a replay may send back messages that came from a stream. A stream takes them only
+    /// as new messages at its end, which every reader gets.
+    pub fn append_to_stream(self, on: bool) -> Self {
+        Self { appends: on, ..self }
     }
 
     /// Hears of the progress at the start, and as it is made.

@@ -9,8 +9,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::reader::Reader;
 use super::{ParkedMessage, Progress, Query};
-use crate::amqp::{Publication, Queue};
-use crate::backend::ErrorKind;
+use crate::amqp::{Publication, Queue, Value};
+use crate::backend::run::OFFSET;
+use crate::backend::{Delivery, ErrorKind};
+use crate::message::headers::QUEUE;
 use crate::settings::check_queue;
 use crate::{Error, Message, Result, copies};
 
@@ -67,12 +69,14 @@ impl Query<'_> {
             (self.broker.clone(), self.queue.clone(), self.parking.clone());
         let takes_all = action.removes() && self.filter.is_none() && !self.is_shared();
         let is_harmless = self.risks_delivery_limit || takes_all;
+        // A super stream is no queue.
+        let needs_queue = action.restores() && !self.appends;
         async move {
             check_queue(&queue).and(check_queue(&parking))?;
             if queue == parking {
                 return Err(Error::setting("parking_queue", "it is the queue itself"));
             }
-            if action.restores() && broker.inspect_queue(&queue).await?.is_none() {
+            if needs_queue && broker.inspect_queue(&queue).await?.is_none() {
                 return Err(Error::MissingQueue(queue));
             }
             let count = async || match broker.inspect_queue(&parking).await? {
@@ -101,6 +105,17 @@ impl Query<'_> {
         self.parking != copies::default_parking_name(&self.queue)
     }
 
+    /// Takes a copy for one of this queue, or of the partition that it names if this is a super stream.
+    fn open(&self, copy: Arc<dyn Delivery>) -> ParkedMessage {
+        let origin = copy.header(QUEUE).filter(|_| copy.header(OFFSET).is_some());
+        let is_partition = |name: &&str| {
+            let rest = name.strip_prefix(&self.queue);
+            rest.is_some_and(|rest| rest.starts_with('-')) && !self.is_shared()
+        };
+        let partition = origin.as_ref().and_then(Value::as_str).filter(is_partition);
+        ParkedMessage(Message::new(copy, partition.unwrap_or(&self.queue)))
+    }
+
     fn chooses(&mut self, message: &ParkedMessage) -> bool {
         message.is_from_its_queue().unwrap_or_else(|| !self.is_shared())
             && self.filter.as_mut().is_none_or(|filter| filter(message))
@@ -122,7 +137,6 @@ async fn may_drop(broker: &crate::Broker, parking: &str) -> Result<bool> {
 
 impl Sweep<'_> {
     async fn run(&mut self, look: Look<'_>) -> Result<()> {
-        let queue: Arc<str> = self.parked.queue.as_str().into();
         // A quorum queue serves returned messages first, and puts ours behind those. So to keep
         // the order, once one is held all of them must be read.
         let mut is_among_returned = false;
@@ -137,12 +151,16 @@ impl Sweep<'_> {
                 if self.wanted() == tags.len() as u64 {
                     break;
                 }
-                let (tag, message) =
-                    (delivery.tag(), ParkedMessage(Message::new(delivery, &queue)));
+                let (tag, message) = (delivery.tag(), self.parked.open(delivery));
                 if !self.parked.chooses(&message) {
                     continue;
                 }
                 if self.action.restores() {
+                    if message.0.header(OFFSET).is_some() && !self.parked.appends {
+                        let problem = "these messages came from a stream, and every reader of it would \
+                                       get them again; to replay them all the same, set `append_to_stream`";
+                        return Err(Error::setting("append_to_stream", problem));
+                    }
                     let Some(publication) = message.restored() else {
                         self.progress.unfit += 1;
                         continue;

@@ -88,7 +88,7 @@ pub struct Load {
     pub failed: u64,
     /// Those of them that timed out or reported an overload.
     pub overloaded: u64,
-    /// Whether a pause, the rate limit or the circuit breaker is holding work back.
+    /// Whether the rate limit, the circuit breaker or a suspect is holding work back.
     pub throttled: bool,
 }
 

@@ -39,6 +39,7 @@ impl Consume {
 
 /// Who settles a message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum AckMode {
     /// The container, by what the handler returns.
     #[default]
@@ -95,8 +96,8 @@ pub enum OnPanic {
 
 /// Which messages are suspected of killing the process.
 ///
-/// A suspect runs alone, with a marker left on the broker meanwhile. It is parked once two such
-/// runs have not ended, so its innocent neighbours never are.
+/// A suspect runs alone for up to 10 s, with a marker left on the broker meanwhile. It is parked
+/// once two such runs have not ended, which spares its innocent neighbours.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum CrashGuard {

@@ -44,8 +44,8 @@ pub enum OnFailure {
     /// The parking queue is a quorum queue, declared at start unless it exists. A broker policy
     /// whose pattern is `^orders` also matches `orders.parked`: end it with `$`.
     ///
-    /// An exclusive or auto-delete queue that the container declares gets no parking queue, which
-    /// would outlive it. Its failures are rejected.
+    /// A broker-named queue, or an exclusive or auto-delete one that the container declares, gets no
+    /// parking queue, which would outlive it. Its failures are rejected.
     #[default]
     Park,
     /// The same in this queue, which several containers may share.

@@ -1,9 +1,8 @@
 //! What a container knows of its place in one stream, from one connection to the next.
 
-use std::time::SystemTime;
-
 use super::Start;
 use super::continuity::Witness;
+use super::pin::Pin;
 
 #[derive(Debug, Default)]
 pub(super) struct Bookmark {
@@ -14,8 +13,8 @@ pub(super) struct Bookmark {
     /// How far reading had got in a deleted stream, until that is reported.
     pub(super) abandoned: Option<u64>,
     stored: Option<u64>,
-    /// When the container first wanted to read.
-    began: Option<SystemTime>,
+    /// Where the stream ended when the container first wanted to read.
+    pinned: Option<Start>,
     /// Whether the stream was deleted since then.
     recreated: bool,
     /// An offset in the deleted stream, which a user's store may still hold.
@@ -40,18 +39,20 @@ impl Bookmark {
         (self.stored, self.stale) = (Some(offset), None);
     }
 
-    /// Pins the meaning of "from now on".
-    pub(super) fn begin(&mut self, now: SystemTime) {
-        self.began.get_or_insert(now);
+    /// Whether reading would begin at the stream's end, wherever that is by then.
+    pub(super) fn needs_pin(&self, configured: Start) -> bool {
+        matches!(self.start(configured), Start::Next | Start::Last)
+    }
+
+    pub(super) fn pin(&mut self, Pin { start, witness }: Pin) {
+        (self.pinned, self.witness) = (Some(start), witness);
     }
 
     pub(super) fn start(&self, configured: Start) -> Start {
-        match (self.position, configured, self.began) {
-            (Some(position), ..) => Start::Offset(position),
-            _ if self.recreated => Start::First,
-            // To ask for the end again would skip what was written in between.
-            (_, Start::Next | Start::Last, Some(began)) => Start::Time(began),
-            _ => configured,
+        match self.position {
+            Some(position) => Start::Offset(position),
+            None if self.recreated => Start::First,
+            None => self.pinned.unwrap_or(configured),
         }
     }
 
@@ -74,14 +75,6 @@ mod tests {
             bookmark.loaded(Some(stored), true);
             assert_eq!(bookmark.start(Start::First), Start::Offset(resumed));
         }
-    }
-
-    #[test]
-    fn the_end_is_asked_for_only_once() {
-        let (mut bookmark, now) = (Bookmark::default(), SystemTime::now());
-        assert_eq!(bookmark.start(Start::Next), Start::Next);
-        bookmark.begin(now);
-        assert_eq!(bookmark.start(Start::Next), Start::Time(now));
     }
 
     #[test]

@@ -21,6 +21,10 @@ pub(super) struct Witness {
 }
 
 impl Witness {
+    pub(super) fn last_of(chunk: &dyn Chunk) -> Option<Self> {
+        Self::at(chunk.offsets().end.checked_sub(1)?, chunk)
+    }
+
     fn at(offset: u64, chunk: &dyn Chunk) -> Option<Self> {
         let offsets = chunk.offsets();
         let fingerprint = || chunk.fingerprint((offset - offsets.start) as usize);
@@ -114,8 +118,7 @@ impl Continuity {
 
     /// The last message that came, unless an earlier one is still to be compared.
     pub(super) fn witness(&self) -> Option<Witness> {
-        let chunk = self.last.as_deref().filter(|_| self.expected.is_none())?;
-        Witness::at(chunk.offsets().end - 1, chunk)
+        Witness::last_of(self.last.as_deref().filter(|_| self.expected.is_none())?)
     }
 }
 

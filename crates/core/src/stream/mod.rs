@@ -21,7 +21,7 @@
 // answers a subscription with a `line`, which a `reader` fills from a `protocol`. The line's
 // `tracker` turns settlements into the offset that the reader stores, and its `bookmark` outlives
 // the channel. `continuity` checks that what is read follows on from what was, and a `lookout`
-// that a start by time skips nothing.
+// that a start by time skips nothing. A `pin` makes an offset of "from now on".
 mod bookmark;
 mod builder;
 mod channel;
@@ -30,6 +30,7 @@ mod line;
 mod lookout;
 mod offsets;
 mod over_amqp;
+mod pin;
 pub mod protocol;
 mod reader;
 mod super_stream;

@@ -15,7 +15,7 @@ pub type StoreError = Box<dyn std::error::Error + Send + Sync>;
 /// Keeps the offset up to which a named consumer has finished a stream. Implement it with
 /// [`async_trait`](crate::async_trait).
 ///
-/// If a call fails or takes over 30 s, the container stops reading, says why in its health, and
+/// If a call fails or takes over 10 s, the container stops reading, says why in its health, and
 /// tries again. A call may be dropped midway.
 #[async_trait]
 pub trait OffsetStore: Send + Sync + 'static {

@@ -12,6 +12,7 @@ use futures_util::future::BoxFuture;
 #[doc(hidden)]
 pub use super::over_amqp::AmqpFeed;
 use super::{OffsetStore, Start};
+pub use crate::backend::owned::OwnedDelivery;
 pub use crate::backend::run::Chunk;
 use crate::backend::{Connection, Endpoint, Result};
 

@@ -1,7 +1,7 @@
 //! The task behind a line: it fills it from a feed, takes turns in a group, and stores the offset.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
@@ -10,6 +10,7 @@ use tokio::time::timeout;
 use super::bookmark::Bookmark;
 use super::continuity::Continuity;
 use super::line::{Line, State};
+use super::pin::{self, Pin};
 use super::protocol::{AmqpFeed, Feed, Fetched, Request};
 use super::tracker::Tracker;
 use super::{OffsetStore, Start, StoreError, Streams, lookout};
@@ -20,8 +21,9 @@ use crate::broker::within;
 const TURN_TIMEOUT: Duration = Duration::from_secs(12);
 /// The broker waits 60 s for a consumer to step down, and then closes its connection.
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(25);
-const STORE_TIMEOUT: Duration = Duration::from_secs(30);
-const LOOKOUT_TIMEOUT: Duration = Duration::from_secs(15);
+/// A load is part of a subscription and the last store part of a close, which each get 15 s.
+const STORE_TIMEOUT: Duration = Duration::from_secs(10);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What the successive readers of one stream share. They take turns, so each finds its
@@ -91,19 +93,18 @@ impl Reader {
         let turn = timeout(TURN_TIMEOUT, place.turn.clone().lock_owned()).await.map_err(|_| {
             BackendError::new(ErrorKind::Channel, "another consumer of this container reads it")
         })?;
-        let now = SystemTime::now();
         let group = options.name.clone().filter(|_| options.single_active);
         let mut feed = source.open(&options, &line.stream, group.as_deref()).await?;
         let store = options.store.clone().or_else(|| feed.offsets());
         let progress =
             Progress { source, options, line, place, store, storing: Default::default() };
+        let pin = Box::pin(progress.find_pin(group.is_some())).await?;
         let continuity = match group {
             Some(_) => Continuity::default(),
             None => progress.activate(&mut *feed).await?,
         };
-        // Whoever takes over in a group must go back to when it began to stand by.
-        if progress.options.start() == Start::Next || group.is_none() {
-            progress.place.bookmark.lock().begin(now);
+        if let Some(pin) = pin {
+            progress.place.bookmark.lock().pin(pin);
         }
         Ok(Self { feed, progress, continuity, _turn: turn })
     }
@@ -178,14 +179,30 @@ impl Progress {
         first: impl Future<Output = Result<Fetched>>,
         start: Start,
     ) -> Result<Fetched> {
+        let mut second = self.second_feed(start).await?;
+        let fetched = lookout::compare(first, &mut *second).await;
+        timeout(CLOSE_TIMEOUT, second.close()).await.ok();
+        fetched
+    }
+
+    async fn find_pin(&self, is_in_group: bool) -> Result<Option<Pin>> {
+        let start = self.options.start();
+        // Whoever takes over in a group must go back to when it began to stand by.
+        if !self.place.bookmark.lock().needs_pin(start) || is_in_group && start != Start::Next {
+            return Ok(None);
+        }
+        let mut last = self.second_feed(Start::Last).await?;
+        let pin = pin::find(start, &mut *last).await;
+        timeout(CLOSE_TIMEOUT, last.close()).await.ok();
+        pin.map(Some)
+    }
+
+    async fn second_feed(&self, start: Start) -> Result<Box<dyn Feed>> {
         let second = async {
             let mut second = self.source.open(&self.options, &self.line.stream, None).await?;
             second.start(start).await.map(|()| second)
         };
-        let mut second = within(LOOKOUT_TIMEOUT, second).await?;
-        let fetched = lookout::compare(first, &mut *second).await;
-        timeout(CLOSE_TIMEOUT, second.close()).await.ok();
-        fetched
+        within(OPEN_TIMEOUT, second).await
     }
 
     async fn activate(&self, feed: &mut dyn Feed) -> Result<Continuity> {
@@ -209,7 +226,8 @@ impl Progress {
             let (stream, text) = (&*self.line.stream, "the stream was deleted and made again");
             tracing::warn!(stream, reached, ?start, "{text}");
         }
-        let continuity = Continuity::new(start, position.is_some(), witness);
+        let is_resumed = position.is_some() || start != self.options.start();
+        let continuity = Continuity::new(start, is_resumed, witness);
         feed.start(continuity.start()).await?;
         self.line.update(|state| (state.tracker, state.active) = (Tracker::new(position), true));
         tracing::info!(stream = &*self.line.stream, ?start, "reading");

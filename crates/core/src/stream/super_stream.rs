@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::protocol::Protocol;
 use crate::amqp::{Binding, Declaration, Exchange, Publication, Queue, Table, Value, check_name};
 use crate::backend::{BackendError, ErrorKind};
+use crate::broker::within;
 use crate::{Backoff, Broker, Error, Result};
 
 /// The seed with which every RabbitMQ stream client hashes routing keys.
@@ -95,9 +96,9 @@ impl Broker {
         loop {
             let found = match protocol.zip(endpoints.next()) {
                 Some((protocol, endpoint)) => {
-                    let silence = |_| Err(BackendError::new(ErrorKind::TimedOut, "no answer"));
-                    let asked = timeout(ATTEMPT_TIMEOUT, protocol.partitions(endpoint, name));
-                    asked.await.unwrap_or_else(silence).map_err(failed)
+                    within(ATTEMPT_TIMEOUT, protocol.partitions(endpoint, name))
+                        .await
+                        .map_err(failed)
                 }
                 None => self.count_partitions(name).await,
             };

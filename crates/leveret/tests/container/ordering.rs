@@ -1,11 +1,12 @@
 //! Order per key.
 
 use leveret::amqp::{Binding, Publication};
-use leveret::{Message, Retry};
+use leveret::{HealthState, Message, Retry, State, blocking};
 
 use crate::harness::*;
 
 on_every_broker!(each_key_runs_in_order_and_keys_overlap);
+on_rabbitmq!(nothing_overtakes_a_blocking_handler_that_has_timed_out);
 in_memory!(
     a_slow_key_does_not_halt_the_others,
     a_retry_does_not_halt_other_keys,
@@ -115,4 +116,24 @@ async fn a_range_scales_up_although_keys_come_in_runs(lab: &Lab) {
     let _container = builder.start(calls.taking(ms(100))).await.unwrap();
     calls.wait_succeeded(2000).await;
     assert!(began.elapsed() < secs(25), "{:?}, where 12.5 s is ideal", began.elapsed());
+}
+
+async fn nothing_overtakes_a_blocking_handler_that_has_timed_out(lab: &Lab) {
+    let (queue, calls, release) = (lab.filled(2).await, Recorder::default(), Latch::default());
+    let handler = blocking(|message: Message, calls: State<Recorder>, release: State<Latch>| {
+        let running = calls.begin(&message);
+        while !release.is_open() {
+            std::thread::sleep(ms(5));
+        }
+        running.succeed();
+    });
+    let builder = lab.container(&queue).retry(Retry::attempts(1)).handler_timeout(ms(500));
+    let builder = builder.state(calls.clone()).state(release.clone());
+    let container = builder.start(handler).await.unwrap();
+    let parked = lab.parked(&queue, 1).await;
+    let (state, begun) = (container.health().overall.state, calls.numbers());
+    release.open();
+    assert_eq!((numbers(&parked), state, begun), (vec![0], HealthState::Blocked, vec![0]));
+    calls.wait_succeeded(2).await;
+    lab.finish(&container, &queue).await;
 }

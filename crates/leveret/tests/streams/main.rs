@@ -1,6 +1,7 @@
 //! When a stream's offset is stored, on the in-memory broker and a paused clock.
 
 mod by_time;
+mod runs;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -214,4 +215,30 @@ async fn a_super_stream_keeps_its_partitions_and_parking_under_given_settings() 
     assert_eq!((container.health().queues.len(), container.status().failed), (2, 1));
     assert_eq!(lab.0.queue("invoices.parked").ready, 1);
     assert!(container.set_concurrency(2).is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_super_streams_copies_are_found_and_go_back_only_on_request() {
+    let (lab, invoices) = (Lab::new(), SuperStream::new("invoices", 2));
+    lab.0.declare_super_stream(&invoices);
+    let builder = lab.named().read_super_stream("invoices").await.unwrap();
+    let handler = async || Err::<(), _>(Failure::permanent("no luck"));
+    let container = builder.start(handler).await.unwrap();
+    lab.0.publish(invoices.publication("a"));
+    sleep(SECOND).await;
+    container.stop().await.unwrap();
+
+    let broker = Broker::with_backend(lab.0.clone());
+    let mut found = Vec::new();
+    let note =
+        |copy: &leveret::parked::ParkedMessage| found.push(copy.message().queue().to_owned());
+    broker.parked("invoices").for_each(note).await.unwrap();
+    let [partition] = &*found else { panic!("{found:?}") };
+    let refused = broker.parked(partition).parking_queue("invoices.parked").replay().await;
+    assert!(matches!(refused, Err(Error::Setting { name: "append_to_stream", .. })), "{refused:?}");
+    let replayed = broker.parked("invoices").append_to_stream(true).replay().await.unwrap();
+    assert_eq!((replayed.selected, lab.0.queue("invoices.parked").ready), (1, 0));
+    let container = start(lab.plain().read(partition)).await;
+    sleep(SECOND).await;
+    assert_eq!(container.status().succeeded, 2);
 }

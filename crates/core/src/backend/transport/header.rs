@@ -2,7 +2,7 @@
 
 use super::Utf8Only;
 use super::text::Direction;
-use crate::amqp::{MAX_DEPTH, MAX_FRAME};
+use crate::amqp::{COUNTERS, MAX_DEPTH, MAX_FRAME};
 
 /// The header that says why a message could not be read whole. Its text is the message's
 /// [`defect`](crate::backend::Delivery::defect).
@@ -17,8 +17,6 @@ const MAX_SIZE: usize = MAX_FRAME - 8 - 1 - 1 - 8;
 /// What a damaged message keeps of its readable headers, and of the original in a header.
 const KEPT_HEADERS: usize = 32 * 1024;
 const KEPT_ORIGINAL: usize = 64 * 1024;
-/// The broker adds these to a frame that may be full, and no copy has them.
-const COUNTERS: [&[u8]; 2] = [b"x-delivery-count", b"x-acquired-count"];
 
 /// The class, the weight, the body size and the flags.
 const PREFIX: usize = 14;
@@ -211,7 +209,8 @@ impl Copier {
         self.name(name, to)?;
         to.push(value.0);
         self.value(value, depth, to)?;
-        if depth == 1 && value.1.len() <= 8 && COUNTERS.contains(&name) {
+        // The broker adds these to a frame that may be full, and no copy has them.
+        if depth == 1 && value.1.len() <= 8 && COUNTERS.map(str::as_bytes).contains(&name) {
             self.uncounted += to.len() - before;
         }
         Ok(())

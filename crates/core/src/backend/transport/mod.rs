@@ -41,6 +41,7 @@ const LONG_BODY: usize = 32 * 1024;
 
 /// The strings that a client can take only as UTF-8.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Utf8Only {
     /// Routing keys, text properties and header names.
     ShortStrings,

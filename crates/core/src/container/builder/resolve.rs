@@ -1,5 +1,7 @@
 //! Fits the settings, the code and the handler's arguments together.
 
+use std::time::Duration;
+
 use super::ContainerBuilder;
 use crate::amqp::Declaration;
 use crate::handler::Needs;
@@ -45,6 +47,12 @@ impl ContainerBuilder {
             (queue.exclusive || queue.auto_delete) && settings.queues().contains(&queue.name)
         };
         require([
+            (
+                parts.scaler.as_ref().and_then(|scaler| scaler.receive_timeout())
+                    != Some(Duration::ZERO),
+                "scaler",
+                "its receive timeout must be above 0",
+            ),
             (
                 needs.acks == usize::from(is_manual),
                 "ack_mode",

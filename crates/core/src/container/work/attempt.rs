@@ -12,7 +12,8 @@ use tracing::{Instrument, Span};
 use super::Crew;
 use super::record::Stopwatch;
 use super::retry::Retries;
-use crate::consumer::{Job, Origin, Together};
+use super::thread::Thread;
+use crate::consumer::{Job, Origin};
 use crate::handler::{Call, Cancellation, Handling, Outbox};
 use crate::{AckMode, Failure, FailureKind, Outcome, telemetry};
 
@@ -51,6 +52,7 @@ impl Crew {
         }
         let outbox =
             engine.needs.outbox.then(Outbox::default).inspect(|outbox| call.insert(outbox.clone()));
+        let thread = (engine.needs.thread && engine.is_ordered()).then(|| Thread::of(&mut call));
         let mut returned = None;
         match engine.ack_mode {
             AckMode::Auto => {}
@@ -85,13 +87,16 @@ impl Crew {
         let unsent = match returned {
             None => {
                 watch.ended.get_or_insert_with(Instant::now);
-                let _together = Together::of(run);
                 self.conclude(run, outcome, output, watch, retries)
             }
             Some(returned) => {
                 Box::pin(self.conclude_manual(run, outcome, output, watch, returned, retries)).await
             }
         };
+        if let Some(thread) = thread.filter(Thread::is_running) {
+            Box::pin(thread.join(engine)).await;
+            watch.ended = None;
+        }
         match unsent {
             None => {}
             // What an ordered handler publishes stays in order. Replies need not.

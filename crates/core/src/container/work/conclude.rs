@@ -7,7 +7,7 @@ use super::output::Unsent;
 use super::record::Stopwatch;
 use super::retry::Retries;
 use crate::amqp::Publication;
-use crate::consumer::{Job, ack_all};
+use crate::consumer::{Job, Together, ack_all};
 use crate::telemetry::count_outcome;
 use crate::{Ack, Failure, Outcome};
 
@@ -26,6 +26,7 @@ impl Crew {
             ack_all(run);
             return None;
         }
+        let _together = Together::of(run);
         let time = self.record(run, &outcome, watch);
         let (outcomes, mut jobs) = (outcome.for_each_of(run.len()), Vec::new());
         let mut may_commit = self.engine.settings.transacted;

@@ -115,7 +115,7 @@ impl Crew {
         let (engine, job) = (self.engine.clone(), &original.job);
         let queue: Arc<str> = job.message.queue().into();
         let obstacle =
-            Obstacle { engine: engine.clone(), queue: queue.clone(), id: Witness::copy() };
+            Obstacle { engine: engine.clone(), queue: queue.clone(), id: Witness::passing() };
         let (target, copy, has_failed) =
             (original.target(), original.copy(), first.peek().is_some());
         let mut copying = Box::pin(async move { deliver(&obstacle, &target, copy, first).await });

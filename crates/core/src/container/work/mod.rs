@@ -19,6 +19,7 @@ mod slot;
 mod sprint;
 mod take;
 mod tally;
+mod thread;
 mod trial;
 
 use std::sync::Arc;

@@ -6,7 +6,7 @@ use super::values::choice;
 use super::{Problem, Setting, Tree, Visit};
 use crate::settings::Batching;
 use crate::settings::declare::{Declare, Route};
-use crate::{Result, Settings};
+use crate::{Error, Result, Settings};
 
 impl Setting for Settings {
     fn keys(&mut self, visit: Visit) {
@@ -73,7 +73,7 @@ impl Setting for Route {
 }
 
 impl Settings {
-    /// Changes one key as a config file would, for flags and the like.
+    /// Changes one key as a config file would, for flags and the like. `preset` must come first.
     ///
     /// ```
     /// let mut settings = leveret_core::Settings::default();
@@ -84,6 +84,12 @@ impl Settings {
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
         let nest = |tree, key: &str| Tree::from_iter([(key, tree)]);
         let tree = key.rsplit('.').fold(value.into(), nest);
+        let bare = Self { name: self.name.clone(), queues: self.queues.clone(), ..Self::default() };
+        if key == "preset" && *self != bare {
+            let problem =
+                "it would replace keys that are already set; give it first, or in the config file";
+            return Err(Error::setting("preset", problem));
+        }
         let mut changed = self.clone();
         changed.use_preset([&tree]);
         changed.read(&tree).map_err(Problem::in_listener)?;

@@ -222,6 +222,14 @@ fn a_refused_flag_changes_nothing() {
     assert_eq!(settings, Settings::default());
 }
 
+#[test]
+fn a_preset_replaces_no_key_that_is_set() {
+    let mut settings = Settings::default().with_queues(["a"]);
+    assert!(settings.clone().set("preset", "spring").is_ok());
+    settings.set("retry.attempts", "5").unwrap();
+    assert!(settings.set("preset", "spring").unwrap_err().to_string().contains("give it first"));
+}
+
 fn any_key() -> impl Strategy<Value = String> {
     prop::sample::select(paths(&mut Settings::default()))
 }
