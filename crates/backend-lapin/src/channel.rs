@@ -40,7 +40,7 @@ pub(crate) struct LapinChannel {
 /// What a channel shares with its subscriptions.
 pub(crate) struct ChannelState {
     client: lapin::Channel,
-    link: Arc<Link>,
+    pub(crate) link: Arc<Link>,
     cause: OnceLock<BackendError>,
     /// The consumers that we have not cancelled. Without these handles, dropping a subscription
     /// would make lapin send a cancel from another task, which can land behind our close.

@@ -20,6 +20,7 @@ use crate::channel::LapinChannel;
 use crate::error::{classify, classify_connect};
 use crate::runtime;
 use crate::socket::Socket;
+use crate::wakes::Wakes;
 
 /// How long a dropped connection waits for the broker to agree to the close.
 const CLOSE_GRACE: Duration = Duration::from_secs(10);
@@ -37,13 +38,14 @@ pub(crate) struct Link {
     client: lapin::Connection,
     /// lapin can fail a call before its own status shows the loss, so the first sign is kept here.
     loss: OnceLock<BackendError>,
+    pub(crate) wakes: Arc<Wakes>,
 }
 
 impl LapinConnection {
     pub(crate) async fn open(endpoint: &Endpoint) -> Result<Self> {
         let transport = Transport::open(endpoint, Utf8Only::ShortStrings).await?;
-        let cutter = transport.cutter();
-        let stream = Mutex::new(Some(AsyncTcpStream::Plain(Socket::new(transport))));
+        let (cutter, wakes) = (transport.cutter(), Arc::<Wakes>::default());
+        let stream = Mutex::new(Some(AsyncTcpStream::Plain(Socket::new(transport, wakes.clone()))));
         let take_stream = async move |_, _| {
             stream.lock().take().ok_or_else(|| io::Error::from(io::ErrorKind::NotConnected).into())
         };
@@ -60,7 +62,7 @@ impl LapinConnection {
             Some(refusal) if refusal.kind() == ErrorKind::Tls => refusal,
             _ => classify_connect(error),
         })?;
-        let link = Arc::new(Link { client, loss: OnceLock::new() });
+        let link = Arc::new(Link { client, loss: OnceLock::new(), wakes });
         Ok(Self { link, socket: Some(cutter), runtime: Handle::current() })
     }
 }

@@ -13,6 +13,7 @@ mod error;
 mod runtime;
 mod socket;
 mod subscription;
+mod wakes;
 
 use leveret_core::backend::{Backend, Connection, Endpoint, Result, async_trait};
 

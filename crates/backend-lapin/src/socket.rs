@@ -2,11 +2,17 @@
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures_io::{AsyncRead, AsyncWrite};
 use leveret_core::backend::transport::Transport;
 use tokio_util::compat::{Compat, TokioAsyncReadCompatExt};
+
+use crate::wakes::Wakes;
+
+/// Consumers hear of what is read when all of it is parsed, which for this much takes a millisecond.
+const MOST_READ: usize = 128 * 1024;
 
 /// Reports a write only once it is flushed.
 ///
@@ -17,11 +23,12 @@ pub(crate) struct Socket {
     transport: Compat<Transport>,
     /// The length of the write that is taken and not yet reported.
     unflushed: usize,
+    wakes: Arc<Wakes>,
 }
 
 impl Socket {
-    pub(crate) fn new(transport: Transport) -> Self {
-        Self { transport: transport.compat(), unflushed: 0 }
+    pub(crate) fn new(transport: Transport, wakes: Arc<Wakes>) -> Self {
+        Self { transport: transport.compat(), unflushed: 0, wakes }
     }
 
     fn transport(&mut self) -> Pin<&mut Compat<Transport>> {
@@ -35,7 +42,20 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         to: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        self.transport().poll_read(cx, to)
+        // After a read that gave anything, lapin parses it and then reads again, or drops this.
+        self.wakes.release();
+        let room = to.len().min(MOST_READ);
+        let count = ready!(self.transport().poll_read(cx, &mut to[..room]))?;
+        if count > 0 {
+            self.wakes.hold();
+        }
+        Poll::Ready(Ok(count))
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        self.wakes.release();
     }
 }
 

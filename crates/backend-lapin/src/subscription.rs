@@ -42,8 +42,9 @@ impl Subscription for LapinSubscription {
         out: &mut Vec<Arc<dyn Delivery>>,
     ) -> Poll<Result<(), End>> {
         let before = out.len();
+        let waker = self.channel.link.wakes.before(cx.waker().clone());
         while self.end.is_none() {
-            match self.consumer.poll_next_unpin(cx) {
+            match self.consumer.poll_next_unpin(&mut Context::from_waker(&waker)) {
                 Poll::Ready(Some(Ok(inner))) => {
                     out.push(Arc::new(LapinDelivery { inner, queue: self.queue.clone() }))
                 }
