@@ -41,7 +41,9 @@ impl NativeFeed {
             properties
                 .extend(request.super_stream.map(|name| ("super-stream".into(), name.into())));
         }
-        native.customizers.iter().for_each(|customize| customize(stream, &mut properties));
+        if !request.unfiltered {
+            native.customizers.iter().for_each(|customize| customize(stream, &mut properties));
+        }
         let (link, inbox) = native.dial_leader(request.endpoint, stream).await?;
         if request.group.is_some() {
             link.subscribe(stream, Start::Next, &properties).await?;

@@ -9,7 +9,7 @@ use crate::Message;
 use crate::amqp::{COUNTERS, MAX_NAME, Publication, Queue, Value};
 use crate::message::headers::{
     ATTEMPTS, BCC, CC, DEATH, EXCHANGE, EXPIRATION, PARKED_AT, QUEUE, REASON, RETRY, ROUTING_KEY,
-    TRANSIENT, USER_ID,
+    STREAM, TRANSIENT, USER_ID,
 };
 use crate::message::last_left_delay;
 
@@ -61,10 +61,16 @@ pub(crate) fn trial_queue(message: &Message) -> Queue {
     .argument("x-expires", 24 * 3600 * 1000)
 }
 
-pub(crate) fn parked(message: &Message, parking: &str, reason: &str) -> Publication {
+pub(crate) fn parked(
+    message: &Message,
+    parking: &str,
+    reason: &str,
+    is_stream: bool,
+) -> Publication {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     let attempts = i64::from(message.attempt()).into();
     let own = [(PARKED_AT, Value::Timestamp(now)), (ATTEMPTS, attempts)];
+    let own = own.into_iter().chain(is_stream.then_some((STREAM, true.into())));
     copy(message, parking, reason, own, PARKED_SPARE)
 }
 
@@ -94,7 +100,7 @@ fn copy(
 ) -> Publication {
     let mut copy = message.as_received().to_publication();
     (copy.exchange, copy.routing_key) = (String::new(), to.into());
-    for stale in COUNTERS.into_iter().chain([RETRY, ATTEMPTS, PARKED_AT]) {
+    for stale in COUNTERS.into_iter().chain([RETRY, ATTEMPTS, PARKED_AT, STREAM]) {
         copy.headers.remove(stale);
     }
     copy.mend();

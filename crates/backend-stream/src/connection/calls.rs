@@ -83,14 +83,13 @@ impl Link {
         if self.is_empty(stream).await? {
             return Ok(None);
         }
-        let chunk = self.expect(PEEKED)?;
+        let (chunk, _peeking) = (self.expect(PEEKED)?, Peeking(self));
         let fields = |frame: Frame| {
             let all_kinds = [("chunk_selector", "all")].into_iter();
             place(frame.u8(PEEK).text(stream), Start::First).u16(1).map(all_kinds)
         };
         code::check(Cursor(&self.call(key::SUBSCRIBE, fields).await?).u16()?)?;
         let chunk = chunk.await?;
-        self.call(key::UNSUBSCRIBE, |frame| frame.u8(PEEK)).await?;
         let mut header = Cursor(&chunk);
         header.take(BEFORE_FIRST_OFFSET)?;
         Ok(Some(header.u64()?))
@@ -111,6 +110,15 @@ impl Link {
             code::NO_OFFSET => Ok(None),
             code => code::check(code).and_then(|()| Ok(Some(fields.u64()?))),
         }
+    }
+}
+
+/// Ends the subscription of a peek, also of one that is given up.
+struct Peeking<'a>(&'a Link);
+
+impl Drop for Peeking<'_> {
+    fn drop(&mut self) {
+        self.0.send(Frame::new(key::UNSUBSCRIBE).u32(self.0.next_call()).u8(PEEK)).ok();
     }
 }
 

@@ -104,10 +104,14 @@ impl Link {
         key: u16,
         fields: impl FnOnce(Frame) -> Frame,
     ) -> Result<Bytes> {
-        let number = self.last_call.fetch_add(1, Relaxed);
+        let number = self.next_call();
         let answer = self.expect(number)?;
         self.send(fields(Frame::new(key).u32(number)))?;
         answer.await
+    }
+
+    pub(super) fn next_call(&self) -> u32 {
+        self.last_call.fetch_add(1, Relaxed)
     }
 
     /// Gets ready for the answer to call `number`.

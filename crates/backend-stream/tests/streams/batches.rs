@@ -42,6 +42,18 @@ async fn plain_and_gzip_batches_are_read_and_another_compression_is_named() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs RabbitMQ; run cargo xtask ci"]
+async fn a_reader_may_begin_just_after_a_batch_that_it_could_not_read() {
+    let site = Site::native();
+    site.write(0..1).await;
+    write(&site.stream, &batch(LZ4, &["1", "2"]));
+    let (container, seen) = site.watch(site.unnamed().start_at(Start::Next)).await;
+    site.write(3..4).await;
+    seen.are(3..4).await;
+    container.stop().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs RabbitMQ; run cargo xtask ci"]
 async fn what_cannot_be_decoded_is_parked_whole() {
     let site = Site::native();
     site.write(0..1).await;

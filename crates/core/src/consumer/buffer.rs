@@ -159,6 +159,7 @@ impl Buffer {
         self.backlog.lock().iter().filter_map(pick).collect()
     }
 
+    /// Like [`Buffer::pick`], for any one.
     pub(crate) fn holds(&self, wanted: impl Fn(&Job) -> bool) -> bool {
         self.backlog.lock().iter().any(wanted)
     }

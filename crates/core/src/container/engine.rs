@@ -142,6 +142,7 @@ impl Engine {
         let may_sprint = may_be_brisk
             && ack_mode == AckMode::Auto
             && !needs.cancellation
+            && !needs.thread
             && parts.key.is_none()
             && parts.post_processors.is_empty();
         Self {

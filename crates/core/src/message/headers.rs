@@ -12,6 +12,8 @@ pub const QUEUE: &str = "x-leveret-queue";
 pub const ATTEMPTS: &str = "x-leveret-attempts";
 /// On a parked copy: when it was parked.
 pub const PARKED_AT: &str = "x-leveret-parked-at";
+/// On a parked copy: set if that queue is a stream.
+pub const STREAM: &str = "x-leveret-stream";
 /// On a delayed copy: its attempts so far.
 pub const RETRY: &str = "x-leveret-retry";
 /// Set if the original was not persistent.

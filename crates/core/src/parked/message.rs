@@ -4,7 +4,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::Message;
 use crate::amqp::{COUNTERS, Publication, Value};
-use crate::message::headers::{ATTEMPTS, EXPIRATION, PARKED_AT, QUEUE, REASON, RETRY, TRANSIENT};
+use crate::message::headers::{
+    ATTEMPTS, EXPIRATION, PARKED_AT, QUEUE, REASON, RETRY, STREAM, TRANSIENT,
+};
 
 /// A message in a parking queue.
 #[derive(Clone, Debug)]
@@ -49,7 +51,7 @@ impl ParkedMessage {
         let mut message = self.0.to_publication();
         (message.exchange, message.routing_key) = (String::new(), self.0.queue().into());
         let (headers, properties) = (&mut message.headers, &mut message.properties);
-        let stale = [REASON, ATTEMPTS, PARKED_AT, RETRY];
+        let stale = [REASON, ATTEMPTS, PARKED_AT, RETRY, STREAM];
         // Our own copies have neither of these, but a dead letter may.
         for name in stale.into_iter().chain(COUNTERS).chain(["CC", "BCC"]) {
             headers.remove(name);

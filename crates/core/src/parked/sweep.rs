@@ -10,9 +10,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::reader::Reader;
 use super::{ParkedMessage, Progress, Query};
 use crate::amqp::{Publication, Queue, Value};
-use crate::backend::run::OFFSET;
 use crate::backend::{Delivery, ErrorKind};
-use crate::message::headers::QUEUE;
+use crate::message::headers::{QUEUE, STREAM};
 use crate::settings::check_queue;
 use crate::{Error, Message, Result, copies};
 
@@ -107,7 +106,7 @@ impl Query<'_> {
 
     /// Takes a copy for one of this queue, or of the partition that it names if this is a super stream.
     fn open(&self, copy: Arc<dyn Delivery>) -> ParkedMessage {
-        let origin = copy.header(QUEUE).filter(|_| copy.header(OFFSET).is_some());
+        let origin = copy.header(QUEUE).filter(|_| copy.header(STREAM).is_some());
         let is_partition = |name: &&str| {
             let rest = name.strip_prefix(&self.queue);
             rest.is_some_and(|rest| rest.starts_with('-')) && !self.is_shared()
@@ -156,7 +155,7 @@ impl Sweep<'_> {
                     continue;
                 }
                 if self.action.restores() {
-                    if message.0.header(OFFSET).is_some() && !self.parked.appends {
+                    if message.0.header(STREAM).is_some() && !self.parked.appends {
                         let problem = "these messages came from a stream, and every reader of it would \
                                        get them again; to replay them all the same, set `append_to_stream`";
                         return Err(Error::setting("append_to_stream", problem));

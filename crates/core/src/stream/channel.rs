@@ -12,7 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::Streams;
 use super::line::Line;
-use super::reader::{Place, Reader, Source};
+use super::reader::{Place, Reader};
+use super::source::Source;
 use crate::amqp::{Binding, Exchange, Publication, Queue, QueueInfo};
 use crate::backend::{
     Backend, BackendError, Channel, Connection, Endpoint, ErrorKind, Result, Settlement, Subscribe,

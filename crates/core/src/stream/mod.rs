@@ -33,6 +33,7 @@ mod over_amqp;
 mod pin;
 pub mod protocol;
 mod reader;
+mod source;
 mod super_stream;
 mod tracker;
 

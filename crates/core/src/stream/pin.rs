@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 use super::Start;
 use super::continuity::Witness;
 use super::protocol::{Feed, Fetched};
-use crate::backend::Result;
+use crate::backend::{BackendError, ErrorKind, Result};
 
 /// How long to wait for the newest chunk, and then for the rest of it.
 const PATIENCE: (Duration, Duration) = (Duration::from_millis(250), Duration::from_millis(50));
@@ -29,6 +29,7 @@ pub(super) async fn find(start: Start, last: &mut dyn Feed) -> Result<Pin> {
     let (mut first, mut newest) = (None, None);
     while Instant::now() < deadline
         && let Ok(fetched) = timeout_at(deadline, last.next(Box::pin(ready(())))).await
+        && !fetched.as_ref().is_err_and(is_unreadable)
         && let Fetched::Chunk(chunk) = fetched?
     {
         deadline = deadline.min(Instant::now() + PATIENCE.1);
@@ -41,4 +42,9 @@ pub(super) async fn find(start: Start, last: &mut dyn Feed) -> Result<Pin> {
     };
     let next = if start == Start::Last { first } else { newest.offsets().end };
     Ok(Pin { start: Start::Offset(next), witness: Witness::last_of(&*newest) })
+}
+
+/// That is no obstacle to a reader that begins after it.
+fn is_unreadable(fault: &BackendError) -> bool {
+    fault.kind() == ErrorKind::PreconditionFailed
 }

@@ -36,6 +36,8 @@ pub struct Request<'a> {
     pub super_stream: Option<&'a str>,
     /// The group in which to take turns as the single active consumer.
     pub group: Option<&'a str>,
+    /// Whether every chunk is wanted, whatever filter the user has set.
+    pub unfiltered: bool,
     /// The node that the container is connected to, and its login.
     pub endpoint: &'a Endpoint,
     /// The AMQP 0-9-1 connection to that node.

@@ -11,10 +11,11 @@ use super::bookmark::Bookmark;
 use super::continuity::Continuity;
 use super::line::{Line, State};
 use super::pin::{self, Pin};
-use super::protocol::{AmqpFeed, Feed, Fetched, Request};
+use super::protocol::{Feed, Fetched};
+use super::source::{Purpose, Source};
 use super::tracker::Tracker;
 use super::{OffsetStore, Start, StoreError, Streams, lookout};
-use crate::backend::{BackendError, Connection, Endpoint, ErrorKind, Result};
+use crate::backend::{BackendError, ErrorKind, Result};
 use crate::broker::within;
 
 /// How long the last reader of a stream may take to end.
@@ -40,28 +41,6 @@ impl Place {
         if fault.kind() == ErrorKind::NotFound {
             self.bookmark.lock().forget();
             options.tracking.forget(stream);
-        }
-    }
-}
-
-/// The node that a container is connected to.
-pub(super) struct Source {
-    pub(super) connection: Arc<dyn Connection>,
-    pub(super) endpoint: Endpoint,
-}
-
-impl Source {
-    async fn open(
-        &self,
-        options: &Streams,
-        stream: &str,
-        group: Option<&str>,
-    ) -> Result<Box<dyn Feed>> {
-        let (Self { connection, endpoint }, super_stream) = (self, options.super_stream.as_deref());
-        let request = Request { stream, super_stream, group, endpoint, connection };
-        match &options.protocol {
-            Some(protocol) => protocol.open(request).await,
-            None => Ok(Box::new(AmqpFeed::new(request))),
         }
     }
 }
@@ -94,17 +73,16 @@ impl Reader {
             BackendError::new(ErrorKind::Channel, "another consumer of this container reads it")
         })?;
         let group = options.name.clone().filter(|_| options.single_active);
-        let mut feed = source.open(&options, &line.stream, group.as_deref()).await?;
+        let mut feed = source.open(&options, &line.stream, Purpose::Read(group.as_deref())).await?;
         let store = options.store.clone().or_else(|| feed.offsets());
         let progress =
             Progress { source, options, line, place, store, storing: Default::default() };
-        let pin = Box::pin(progress.find_pin(group.is_some())).await?;
-        let continuity = match group {
-            Some(_) => Continuity::default(),
-            None => progress.activate(&mut *feed).await?,
-        };
-        if let Some(pin) = pin {
-            progress.place.bookmark.lock().pin(pin);
+        let mut continuity = Continuity::default();
+        if group.is_none() {
+            continuity = progress.activate(&mut *feed).await?;
+        } else if progress.options.start() == Start::Next {
+            // Whoever takes over must go back to when it began to stand by.
+            progress.keep(progress.find_pin().await?);
         }
         Ok(Self { feed, progress, continuity, _turn: turn })
     }
@@ -179,27 +157,30 @@ impl Progress {
         first: impl Future<Output = Result<Fetched>>,
         start: Start,
     ) -> Result<Fetched> {
-        let mut second = self.second_feed(start).await?;
+        let mut second = self.second_feed(start, Purpose::Read(None)).await?;
         let fetched = lookout::compare(first, &mut *second).await;
         timeout(CLOSE_TIMEOUT, second.close()).await.ok();
         fetched
     }
 
-    async fn find_pin(&self, is_in_group: bool) -> Result<Option<Pin>> {
+    async fn find_pin(&self) -> Result<Option<Pin>> {
         let start = self.options.start();
-        // Whoever takes over in a group must go back to when it began to stand by.
-        if !self.place.bookmark.lock().needs_pin(start) || is_in_group && start != Start::Next {
+        if !self.place.bookmark.lock().needs_pin(start) {
             return Ok(None);
         }
-        let mut last = self.second_feed(Start::Last).await?;
+        let mut last = self.second_feed(Start::Last, Purpose::Survey).await?;
         let pin = pin::find(start, &mut *last).await;
         timeout(CLOSE_TIMEOUT, last.close()).await.ok();
         pin.map(Some)
     }
 
-    async fn second_feed(&self, start: Start) -> Result<Box<dyn Feed>> {
+    fn keep(&self, pin: Option<Pin>) {
+        pin.into_iter().for_each(|pin| self.place.bookmark.lock().pin(pin));
+    }
+
+    async fn second_feed(&self, start: Start, purpose: Purpose<'_>) -> Result<Box<dyn Feed>> {
         let second = async {
-            let mut second = self.source.open(&self.options, &self.line.stream, None).await?;
+            let mut second = self.source.open(&self.options, &self.line.stream, purpose).await?;
             second.start(start).await.map(|()| second)
         };
         within(OPEN_TIMEOUT, second).await
@@ -217,6 +198,7 @@ impl Progress {
                 self.place.bookmark.lock().loaded(offset, is_brokers);
             }
         }
+        let pin = self.find_pin().await?;
         let (start, position, witness, abandoned) = {
             let mut bookmark = self.place.bookmark.lock();
             let start = bookmark.start(self.options.start());
@@ -229,6 +211,7 @@ impl Progress {
         let is_resumed = position.is_some() || start != self.options.start();
         let continuity = Continuity::new(start, is_resumed, witness);
         feed.start(continuity.start()).await?;
+        self.keep(pin);
         self.line.update(|state| (state.tracker, state.active) = (Tracker::new(position), true));
         tracing::info!(stream = &*self.line.stream, ?start, "reading");
         Ok(continuity)

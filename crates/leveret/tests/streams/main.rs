@@ -228,6 +228,7 @@ async fn a_super_streams_copies_are_found_and_go_back_only_on_request() {
     sleep(SECOND).await;
     container.stop().await.unwrap();
 
+    assert_eq!(lab.0.messages("invoices.parked")[0].headers["x-leveret-stream"], true.into());
     let broker = Broker::with_backend(lab.0.clone());
     let mut found = Vec::new();
     let note =

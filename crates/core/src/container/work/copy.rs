@@ -29,7 +29,10 @@ const PATIENCE: Duration = Duration::from_secs(24 * 3600);
 type Sending = Shared<BoxFuture<'static, Result<()>>>;
 
 pub(super) enum Destination {
-    Parking(String),
+    Parking {
+        queue: String,
+        from_stream: bool,
+    },
     Delay(Duration),
     /// A delay for a message whose attempt has not been made.
     Renewal(Duration),
@@ -45,7 +48,7 @@ pub(super) struct Original {
 impl Original {
     fn target(&self) -> Queue {
         match &self.to {
-            Destination::Parking(name) => copies::parking_queue(name),
+            Destination::Parking { queue, .. } => copies::parking_queue(queue),
             Destination::Delay(delay) | Destination::Renewal(delay) => {
                 copies::delay_queue(self.job.message.queue(), *delay)
             }
@@ -55,7 +58,9 @@ impl Original {
     fn copy(&self) -> Publication {
         let Self { job: Job { message, .. }, to, reason } = self;
         match to {
-            Destination::Parking(name) => copies::parked(message, name, reason),
+            Destination::Parking { queue, from_stream } => {
+                copies::parked(message, queue, reason, *from_stream)
+            }
             Destination::Delay(delay) => copies::delayed(message, *delay, reason),
             Destination::Renewal(delay) => {
                 let mut untried = message.clone();
@@ -69,7 +74,7 @@ impl Original {
     fn release(self, engine: &Engine) -> Job {
         let (queue, reason) = (self.job.message.queue().into(), self.reason);
         engine.emit(match self.to {
-            Destination::Parking(_) => Event::Parked {
+            Destination::Parking { .. } => Event::Parked {
                 queue,
                 message_id: self.job.message.properties().message_id,
                 reason,

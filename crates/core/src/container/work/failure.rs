@@ -76,8 +76,11 @@ impl Crew {
     fn give_up(self: &Arc<Self>, job: Job, failure: &Failure, reason: String) {
         let requeues = self.engine.settings.on_failure == OnFailure::Requeue
             && failure.kind() != FailureKind::Permanent;
+        let from_stream = self.engine.settings.is_stream;
         match self.engine.parking_queue(job.message.queue()) {
-            Some(queue) => self.copy_aside(job, Destination::Parking(queue), reason),
+            Some(queue) => {
+                self.copy_aside(job, Destination::Parking { queue, from_stream }, reason)
+            }
             None if requeues => self.give_back(job, "requeued", Ack::requeue),
             None => self.give_back(job, "rejected", Ack::reject),
         }
