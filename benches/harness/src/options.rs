@@ -22,7 +22,7 @@ pub(crate) struct Options {
     /// Who takes part, by name or first word: `leveret,spring-default`
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub(crate) contenders: Vec<String>,
-    /// Run each contender this often, whatever the scenario says
+    /// Run each contender this often, whatever the scenario says, and no more for a close call
     #[arg(long, value_name = "N")]
     runs: Option<NonZeroU32>,
     /// Try every candidate setting of the peers, and give each run two minutes
@@ -43,6 +43,10 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    pub(crate) fn settles_close_calls(&self) -> bool {
+        self.runs.is_none() && !self.smoke
+    }
+
     /// The scenarios to run, each with only the entries to run.
     pub(crate) fn plan(&self) -> Result<Vec<Scenario>> {
         let mut scenarios = table::scenarios();

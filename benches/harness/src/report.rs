@@ -55,7 +55,7 @@ pub(crate) fn table(outcome: &Outcome, judgements: &[Judgement]) -> String {
         let runs = summary.traces.len().to_string();
         lines.push(row(summary.contender.name(), &runs, cells, &describe(&summary.tuning)));
     }
-    for Judgement { verdict, text } in judgements {
+    for Judgement { verdict, text, .. } in judgements {
         let verdict = match verdict {
             Verdict::Met => "met",
             Verdict::Missed => "MISSED",

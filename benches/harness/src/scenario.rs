@@ -100,6 +100,11 @@ pub(crate) struct Entry {
 }
 
 impl Scenario {
+    /// Whether a run is over in seconds, which leaves much of its result to chance.
+    pub(crate) fn is_brief(&self) -> bool {
+        self.work == Work::None && self.fault.is_none()
+    }
+
     /// How many messages complete a run.
     pub(crate) fn messages(&self) -> u64 {
         self.backlog.count + self.stream.map_or(0, |stream| stream.tasks.count)

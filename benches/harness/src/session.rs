@@ -1,17 +1,21 @@
 //! Runs the selected scenarios and reports on each.
 
 use std::fs;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 
 use crate::contender::Program;
-use crate::measure::{Metric, Outcome, Summary};
+use crate::measure::{Metric, Outcome, Summary, Trace};
 use crate::options::Options;
 use crate::run::Track;
 use crate::scenario::{Entry, Scenario};
 use crate::target::{Judgement, Verdict};
 use crate::{chart, launcher, report};
+
+/// A close call gets more runs, up to so many in all and for about so long in each scenario.
+const MOST_RUNS: u32 = 15;
+const OVERTIME: Duration = Duration::from_secs(80);
 
 struct Session<'a> {
     options: &'a Options,
@@ -78,37 +82,69 @@ impl Session<'_> {
     /// Entries take turns, so that a change in the machine's speed touches all of them alike.
     async fn measure(&mut self, scenario: Scenario) -> Result<Outcome> {
         let mut traces = vec![Vec::new(); scenario.entries.len()];
-        for round in 0..scenario.entries.iter().map(|entry| entry.runs).max().unwrap_or(0) {
-            let turns = scenario.entries.iter().zip(&mut traces);
-            for (entry, traces) in turns.filter(|(entry, _)| round < entry.runs) {
-                let result = match self.track.run(&scenario, entry, round).await {
-                    Ok(trace) => {
-                        traces.push(trace.clone());
-                        brief(&scenario, &Summary::new(&scenario, entry, vec![trace]))
-                    }
-                    Err(error) => {
-                        self.failures += 1;
-                        format!("FAILED: {error:#}")
-                    }
-                };
-                self.runs_done += 1;
-                let (done, planned) = (self.runs_done, self.runs_planned);
-                let (name, entry) = (scenario.name, label(entry));
-                eprintln!("[{done}/{planned} {}] {name}, {entry}: {result}", self.clock());
-            }
+        let planned = scenario.entries.iter().map(|entry| entry.runs).max().unwrap_or(0);
+        for round in 0..planned {
+            self.play(&scenario, round, &mut traces, |entry| round < entry.runs).await;
         }
+        let (overtime, mut round) = (Instant::now() + OVERTIME, planned);
+        let outcome = loop {
+            let measured = scenario.entries.iter().zip(&traces).filter(|(_, all)| !all.is_empty());
+            let summaries =
+                measured.map(|(entry, all)| Summary::new(&scenario, entry, all.clone()));
+            let outcome = Outcome::new(scenario.clone(), summaries.collect());
+            let close =
+                Vec::from_iter(self.judge(&outcome).into_iter().flat_map(|it| it.close_call));
+            let may_go_on = self.options.settles_close_calls() && scenario.is_brief();
+            if close.is_empty() || !may_go_on || round >= MOST_RUNS || Instant::now() > overtime {
+                break outcome;
+            }
+            // Of a peer's settings, only the best.
+            let is_wanted = |entry: &Entry| {
+                let best = outcome.of(entry.contender).map(|best| &best.tuning);
+                close.contains(&entry.contender) && best == Some(&entry.tuning)
+            };
+            self.runs_planned += scenario.entries.iter().filter(|it| is_wanted(it)).count() as u32;
+            self.play(&scenario, round, &mut traces, is_wanted).await;
+            round += 1;
+        };
         self.track.clear(&scenario).await?;
+        Ok(outcome)
+    }
 
-        let measured = scenario.entries.iter().zip(traces).filter(|(_, traces)| !traces.is_empty());
-        let summaries = measured.map(|(entry, all)| Summary::new(&scenario, entry, all)).collect();
-        Ok(Outcome::new(scenario, summaries))
+    /// Runs each entry that `is_wanted` once.
+    async fn play(
+        &mut self,
+        scenario: &Scenario,
+        round: u32,
+        traces: &mut [Vec<Trace>],
+        is_wanted: impl Fn(&Entry) -> bool,
+    ) {
+        let turns = scenario.entries.iter().zip(traces);
+        for (entry, traces) in turns.filter(|(entry, _)| is_wanted(entry)) {
+            let result = match self.track.run(scenario, entry, round).await {
+                Ok(trace) => {
+                    traces.push(trace.clone());
+                    brief(scenario, &Summary::new(scenario, entry, vec![trace]))
+                }
+                Err(error) => {
+                    self.failures += 1;
+                    format!("FAILED: {error:#}")
+                }
+            };
+            self.runs_done += 1;
+            let (done, planned) = (self.runs_done, self.runs_planned);
+            let (name, entry) = (scenario.name, label(entry));
+            eprintln!("[{done}/{planned} {}] {name}, {entry}: {result}", self.clock());
+        }
+    }
+
+    fn judge(&self, outcome: &Outcome) -> Vec<Judgement> {
+        let targets = outcome.scenario.targets.iter();
+        targets.flat_map(|target| target.judge(outcome, &self.outcomes)).collect()
     }
 
     fn report(&mut self, outcome: Outcome) -> Result<()> {
-        let scenario = &outcome.scenario;
-        let judgements: Vec<_> = (scenario.targets.iter())
-            .flat_map(|target| target.judge(&outcome, &self.outcomes))
-            .collect();
+        let (scenario, judgements) = (&outcome.scenario, self.judge(&outcome));
         self.say(&report::table(&outcome, &judgements));
         if self.options.json {
             outcome.summaries.iter().for_each(|it| println!("{}", report::json(scenario, it)));

@@ -59,10 +59,27 @@ pub(crate) enum Verdict {
 pub(crate) struct Judgement {
     pub(crate) verdict: Verdict,
     pub(crate) text: String,
+    /// Whose figures decide it, if it is so close, on either side, that chance could have.
+    pub(crate) close_call: Vec<Contender>,
 }
+
+/// How far chance moves a ratio of two single runs. More runs narrow that by their root.
+const NOISE: f64 = 0.15;
 
 /// A reference's figure, whether it was cut off, and its name.
 type Yardstick = (f64, bool, &'static str);
+
+impl Reference {
+    /// The contender that `subject` is compared with, if it is one of the same scenario.
+    fn peer(self, subject: Contender) -> Option<Contender> {
+        match self {
+            Self::Peer(peer) => Some(peer),
+            Self::SameClient { lapin, .. } if subject == Contender::LeveretLapin => Some(lapin),
+            Self::SameClient { amqprs, .. } => Some(amqprs),
+            _ => None,
+        }
+    }
+}
 
 impl Target {
     pub(crate) fn at_least(metric: Metric, limit: f64) -> Self {
@@ -121,6 +138,15 @@ impl Target {
             }
         };
 
+        let (reference, closeness) = match self.scale {
+            Scale::Absolute => (None, f64::INFINITY),
+            Scale::Times(reference) => (Some(reference), value / self.limit),
+            Scale::Above(reference) => (Some(reference), own / (own - value + self.limit)),
+        };
+        let peer = reference.and_then(|it| it.peer(subject.contender));
+        let is_close = closeness.ln().abs() < NOISE / (subject.traces.len() as f64).sqrt();
+        let close_call = peer.filter(|_| is_close).map(|peer| vec![subject.contender, peer]);
+
         let bounded = cut_off && self.metric.is_time();
         let within = if self.at_least { value >= self.limit } else { value <= self.limit };
         let verdict = match within {
@@ -139,7 +165,7 @@ impl Target {
             if self.at_least { "least" } else { "most" },
             self.limit,
         );
-        Some(Judgement { verdict, text })
+        Some(Judgement { verdict, text, close_call: close_call.unwrap_or_default() })
     }
 
     fn yardstick(
@@ -153,16 +179,14 @@ impl Target {
             let summary = outcome.of(contender)?;
             Some((summary.median(self.metric)?, summary.is_cut_off(), name))
         };
-        let peer = |peer: Contender| measured(outcome, peer, peer.name());
         let ideal = |rounding, name| {
             let seconds = outcome.scenario.ideal_seconds(rounding)?;
             let rate = outcome.scenario.messages() as f64 / seconds;
             Some((if self.metric == Metric::Rate { rate } else { seconds }, false, name))
         };
         match reference {
-            Reference::Peer(contender) => peer(contender),
-            Reference::SameClient { lapin, amqprs } => {
-                peer(if subject == Contender::LeveretLapin { lapin } else { amqprs })
+            Reference::Peer(_) | Reference::SameClient { .. } => {
+                reference.peer(subject).and_then(|peer| measured(outcome, peer, peer.name()))
             }
             Reference::Earlier(name) => {
                 measured(earlier.iter().find(|it| it.scenario.name == name)?, subject, name)
@@ -205,6 +229,20 @@ mod tests {
         let target = Target::at_most(Metric::Seconds, 0.1).times(Reference::Peer(SpringDefault));
         assert_eq!(verdicts(target, 75, true), [Met, Missed]);
         assert_eq!(verdicts(target, 75, false), [Met, Unknown]);
+    }
+
+    #[test]
+    fn a_call_is_close_on_either_side_of_its_limit() {
+        let scenario = named("burst");
+        let summaries = [(LeveretLapin, 10), (SpringDefault, 20)].map(|(contender, seconds)| {
+            Summary::new(&scenario, &contender.into(), vec![trace(true, &[(seconds, 20_000, 1)])])
+        });
+        let outcome = Outcome::new(scenario, summaries.into());
+        let deciders = [0.3, 0.48, 0.52, 0.8].map(|limit| {
+            let target = Target::at_most(Metric::Seconds, limit);
+            target.times(Reference::Peer(SpringDefault)).judge(&outcome, &[])[0].close_call.len()
+        });
+        assert_eq!(deciders, [0, 2, 2, 0]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The scenarios: the load, who takes part, and what leveret must reach.
 //!
-//! Run counts, cut-offs and optional entries keep the whole table to about twenty minutes on two
+//! Run counts, cut-offs and optional entries keep the whole table under half an hour on two
 //! cores. A peer that a target compares by time gets long enough to settle that target.
 
 mod entries;

@@ -16,7 +16,7 @@ pub(super) fn stream() -> Scenario {
         backlog: tasks(5_000_000, 0.0),
         entries: vec![
             plain(LeveretStream).runs(3),
-            plain(StreamLoop).runs(3),
+            plain(StreamLoop),
             plain(SpringDefault).runs(3),
             spring_direct(1, 10),
         ],
