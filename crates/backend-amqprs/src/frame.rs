@@ -14,8 +14,8 @@ const END: u8 = 0xce;
 pub(crate) const OVERHEAD: usize = HEAD + 1;
 /// Where a content header frame has the size of the body.
 pub(crate) const BODY_SIZE: Range<usize> = HEAD + 4..HEAD + 12;
-/// Holds two frames of the usual largest size.
-const BUFFER_SIZE: usize = 256 * 1024;
+/// To begin with. It doubles until it holds two frames.
+const BUFFER_SIZE: usize = 64 * 1024;
 
 /// One whole frame.
 #[derive(Clone, Copy)]
@@ -73,8 +73,9 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         if self.unread.start > 0 {
             self.buffer.copy_within(self.unread.clone(), 0);
             self.unread = 0..self.unread.len();
-        } else if self.unread.end == self.buffer.len() {
-            self.buffer.resize(2 * self.unread.end, 0);
+        }
+        if self.unread.end > self.buffer.len() / 2 {
+            self.buffer.resize(2 * self.buffer.len(), 0);
         }
         let count = self.socket.read(&mut self.buffer[self.unread.end..]).await.unwrap_or(0);
         self.unread.end += count;

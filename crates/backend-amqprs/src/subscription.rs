@@ -17,7 +17,7 @@ use crate::convert;
 use crate::driver::Driver;
 
 /// The most deliveries that one poll takes.
-const MAX_BATCH: usize = 64;
+const MAX_BATCH: usize = 32;
 
 /// The live consumers of a channel. amqprs only closes a receiver, so the reason is kept here.
 #[derive(Default)]
