@@ -204,13 +204,13 @@ impl Ack {
 pub(crate) fn ack_all(jobs: &mut Vec<Job>) {
     let _together = Together::of(jobs);
     if jobs.len() > 1 {
-        let mut run = Vec::with_capacity(jobs.len());
+        let mut ranges = Vec::with_capacity(jobs.len());
         let mut claims = jobs.iter_mut().filter_map(|job| job.ack.take_whole()).peekable();
         while let Some((window, tags)) = claims.next() {
-            run.push(tags);
+            ranges.push(tags);
             if claims.peek().is_none_or(|(next, _)| !Arc::ptr_eq(next, &window)) {
-                window.settle(run.iter().cloned().flatten().map(Settlement::Ack));
-                run.clear();
+                window.settle(ranges.iter().cloned().flatten().map(Settlement::Ack));
+                ranges.clear();
             }
         }
     }

@@ -21,6 +21,7 @@ use crate::broker::Link;
 const LINGER: Duration = Duration::from_millis(1);
 /// An ack for more messages of one queue saves nothing, and makes the broker work in fits.
 const FLUSH_AT: usize = 64;
+/// Of the credit beyond this, half may wait for a flush.
 const LARGE_CREDIT: usize = 1000;
 
 /// Every handle on a delivery points at the settler of its channel, and a recovered channel gets

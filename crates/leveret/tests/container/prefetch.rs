@@ -19,6 +19,7 @@ in_memory!(
     large_bodies_stay_within_the_byte_budget,
     newcomers_get_their_share_of_slow_jobs,
     an_idle_container_sends_nothing,
+    a_resize_does_not_break_up_the_acks_of_other_queues,
     many_queues_start_like_those_before_them,
 );
 
@@ -198,4 +199,15 @@ async fn many_queues_start_like_those_before_them(lab: &Lab) {
         let prefetch = container.status().prefetch;
         assert!(expected.contains(&prefetch), "{time:?}: {prefetch}");
     }
+}
+
+async fn a_resize_does_not_break_up_the_acks_of_other_queues(lab: &Lab) {
+    let (first, second) = (lab.filled(3000).await, lab.filled(3000).await);
+    lab.delay(ms(2));
+    let builder = lab.container(&first).queue(&second);
+    let container = builder.start(async || ()).await.unwrap();
+    let events = Events::of(&container);
+    eventually(async || container.status().succeeded == 6000).await;
+    let frames = lab.memory().settlements().len();
+    assert!(resizes(&events) >= 2 && frames < 100, "{frames} frames, {} resizes", resizes(&events));
 }
