@@ -11,9 +11,6 @@ use tokio_util::compat::{Compat, TokioAsyncReadCompatExt};
 
 use crate::wakes::Wakes;
 
-/// Consumers hear of what is read when all of it is parsed, which for this much takes a millisecond.
-const MOST_READ: usize = 128 * 1024;
-
 /// Reports a write only once it is flushed.
 ///
 /// lapin repeats a pending write with the same bytes, but a pending flush only when it has more
@@ -24,11 +21,13 @@ pub(crate) struct Socket {
     /// The length of the write that is taken and not yet reported.
     unflushed: usize,
     wakes: Arc<Wakes>,
+    /// Whether the last read gave anything.
+    has_given: bool,
 }
 
 impl Socket {
     pub(crate) fn new(transport: Transport, wakes: Arc<Wakes>) -> Self {
-        Self { transport: transport.compat(), unflushed: 0, wakes }
+        Self { transport: transport.compat(), unflushed: 0, wakes, has_given: false }
     }
 
     fn transport(&mut self) -> Pin<&mut Compat<Transport>> {
@@ -42,11 +41,15 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         to: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        // After a read that gave anything, lapin parses it and then reads again, or drops this.
+        // lapin parses only when it can read no more. Told so, it comes back once it has parsed.
+        if std::mem::take(&mut self.has_given) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         self.wakes.release();
-        let room = to.len().min(MOST_READ);
-        let count = ready!(self.transport().poll_read(cx, &mut to[..room]))?;
+        let count = ready!(self.transport().poll_read(cx, to))?;
         if count > 0 {
+            self.has_given = true;
             self.wakes.hold();
         }
         Poll::Ready(Ok(count))

@@ -20,6 +20,7 @@ pub(crate) struct NativeFeed {
     stream: String,
     properties: HashMap<String, String>,
     converter: Option<Arc<Converter>>,
+    is_survey: bool,
     link: Arc<Link>,
     inbox: Inbox,
     credit: Credit,
@@ -41,7 +42,7 @@ impl NativeFeed {
             properties
                 .extend(request.super_stream.map(|name| ("super-stream".into(), name.into())));
         }
-        if !request.unfiltered {
+        if !request.is_survey {
             native.customizers.iter().for_each(|customize| customize(stream, &mut properties));
         }
         let (link, inbox) = native.dial_leader(request.endpoint, stream).await?;
@@ -51,7 +52,8 @@ impl NativeFeed {
         Ok(Self {
             stream: stream.into(),
             properties,
-            converter: native.converter.clone(),
+            converter: native.converter.clone().filter(|_| !request.is_survey),
+            is_survey: request.is_survey,
             link: Arc::new(link),
             inbox,
             credit: Credit::new(),
@@ -90,7 +92,7 @@ impl NativeFeed {
 
     fn next_piece(&mut self) -> Result<Option<Arc<dyn Chunk>>> {
         let Some(unpacker) = &mut self.unpacker else { return Ok(None) };
-        let Some(mut piece) = unpacker.next_piece()? else {
+        let Some(mut piece) = unpacker.next_piece(self.is_survey)? else {
             self.unpacker = None;
             return Ok(None);
         };

@@ -62,7 +62,7 @@ impl Native {
         self
     }
 
-    /// Changes the properties of each subscription, given the name of its stream.
+    /// Changes the properties of each subscription that feeds the handler, given the name of its stream.
     pub fn customize(
         mut self,
         customize: impl Fn(&str, &mut HashMap<String, String>) + Send + Sync + 'static,

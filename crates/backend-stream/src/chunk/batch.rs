@@ -59,7 +59,8 @@ impl<'a> Batch<'a> {
             GZIP => {
                 gunzip(self.packed).and_then(|all| self.split(&all, |one| add(one.to_vec().into())))
             }
-            _ => self.split(self.packed, |one| add(one.into())),
+            PLAIN => self.split(self.packed, |one| add(one.into())),
+            _ => Err(Defect::Batch),
         };
         split.unwrap_or_else(|defect| {
             messages.truncate(before);

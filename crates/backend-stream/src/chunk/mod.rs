@@ -89,14 +89,14 @@ impl Unpacker {
         Ok(Self { entries: chunk.slice_ref(entries.0), offset, end, fingerprint })
     }
 
-    /// The next messages, if there are any more.
-    pub(crate) fn next_piece(&mut self) -> Result<Option<Piece>> {
+    /// The next messages, if there are any more. If `is_lenient`, an unknown compression is a defect.
+    pub(crate) fn next_piece(&mut self, is_lenient: bool) -> Result<Option<Piece>> {
         if self.entries.is_empty() {
             return Ok(None);
         }
         let decoded = Decoded::try_new(self.entries.clone(), |entries| {
             let mut entries = Cursor(entries);
-            let messages = self.decode(&mut entries);
+            let messages = self.decode(&mut entries, is_lenient);
             self.entries = self.entries.slice_ref(entries.0);
             messages
         })?;
@@ -112,7 +112,11 @@ impl Unpacker {
     }
 
     /// Takes as many messages from `entries` as make a piece.
-    fn decode<'a>(&self, entries: &mut Cursor<'a>) -> Result<Vec<NativeMessage<'a>>> {
+    fn decode<'a>(
+        &self,
+        entries: &mut Cursor<'a>,
+        is_lenient: bool,
+    ) -> Result<Vec<NativeMessage<'a>>> {
         let expected = self.end.saturating_sub(self.offset).min(PIECE_MESSAGES as u64);
         let (mut messages, mut unpacked) = (Vec::with_capacity(expected as usize), 0);
         while !entries.0.is_empty() && messages.len() < PIECE_MESSAGES && unpacked < PIECE_BYTES {
@@ -120,10 +124,10 @@ impl Unpacker {
             match Entry::read(&mut ahead)? {
                 Entry::Message(bytes) => NativeMessage::decode_into(bytes.into(), &mut messages),
                 Entry::Batch(batch) => match batch.check(self.offset) {
-                    Ok(()) => unpacked += batch.unpack(&mut messages),
-                    Err(error) if messages.is_empty() => return Err(error),
+                    Err(error) if !is_lenient && messages.is_empty() => return Err(error),
                     // The messages before it go first.
-                    Err(_) => break,
+                    Err(_) if !is_lenient => break,
+                    _ => unpacked += batch.unpack(&mut messages),
                 },
             }
             *entries = ahead;

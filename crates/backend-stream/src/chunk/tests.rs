@@ -39,7 +39,7 @@ fn chunk(count: u32, entries: &[u8]) -> Vec<u8> {
 
 fn unpack(chunk: Vec<u8>, from: u64) -> Result<Vec<(u64, NativeMessage<'static>)>> {
     let (mut unpacker, mut all) = (Unpacker::new(&chunk.into(), from)?, Vec::new());
-    while let Some(piece) = unpacker.next_piece()? {
+    while let Some(piece) = unpacker.next_piece(false)? {
         all.extend(
             piece
                 .offsets()

@@ -47,6 +47,7 @@ async fn a_reader_may_begin_just_after_a_batch_that_it_could_not_read() {
     site.write(0..1).await;
     write(&site.stream, &batch(LZ4, &["1", "2"]));
     let (container, seen) = site.watch(site.unnamed().start_at(Start::Next)).await;
+    site.cut();
     site.write(3..4).await;
     seen.are(3..4).await;
     container.stop().await.unwrap();

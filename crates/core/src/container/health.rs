@@ -21,7 +21,8 @@ pub enum HealthState {
     Paused,
     /// Not yet subscribed.
     Starting,
-    /// Connected, but held up: the circuit breaker is open, or failed messages cannot be parked.
+    /// Connected, but held up: the circuit breaker is open, failed messages cannot be parked, or
+    /// ordered messages wait for a blocking handler that has timed out.
     Blocked,
     /// Not subscribed after a fault, and trying again.
     Recovering,

@@ -18,7 +18,7 @@ pub use crate::message::headers;
 use crate::{Broker, Error, Result, copies};
 
 impl Broker {
-    /// The parked messages of `queue`, to look at, replay or purge.
+    /// The parked messages of `queue`, or of a stream or super stream, to look at, replay or purge.
     pub fn parked<'a>(&self, queue: impl Into<String>) -> Query<'a> {
         let queue = queue.into();
         Query {
@@ -146,7 +146,8 @@ impl<'a> Query<'a> {
         Ok(reasons)
     }
 
-    /// Sends the chosen messages back to their queue and to no other, with fresh attempts.
+    /// Sends the chosen messages back to their queue and to no other, with fresh attempts. Those of
+    /// a stream need [`append_to_stream`](Self::append_to_stream).
     ///
     /// A message leaves the parking queue only once the broker has confirmed its return. After an
     /// error, a crash or a dropped future, run it again: nothing is lost, and at most 2,048

@@ -76,7 +76,13 @@ impl Query<'_> {
                 return Err(Error::setting("parking_queue", "it is the queue itself"));
             }
             if needs_queue && broker.inspect_queue(&queue).await?.is_none() {
-                return Err(Error::MissingQueue(queue));
+                let partition = broker.inspect_queue(&format!("{queue}-0")).await;
+                let is_super_stream = matches!(partition, Ok(Some(_)));
+                return Err(if is_super_stream {
+                    would_append()
+                } else {
+                    Error::MissingQueue(queue)
+                });
             }
             let count = async || match broker.inspect_queue(&parking).await? {
                 Some(info) => Ok(u64::from(info.ready)),
@@ -121,6 +127,12 @@ impl Query<'_> {
     }
 }
 
+fn would_append() -> Error {
+    let problem = "these messages came from a stream, and every reader of it would get them again; \
+                   to replay them all the same, set `append_to_stream`";
+    Error::setting("append_to_stream", problem)
+}
+
 /// False if the queue is known to be one of ours, or a plain classic one.
 async fn may_drop(broker: &crate::Broker, parking: &str) -> Result<bool> {
     let classic = Queue::durable(parking).argument("x-queue-type", "classic");
@@ -156,9 +168,7 @@ impl Sweep<'_> {
                 }
                 if self.action.restores() {
                     if message.0.header(STREAM).is_some() && !self.parked.appends {
-                        let problem = "these messages came from a stream, and every reader of it would \
-                                       get them again; to replay them all the same, set `append_to_stream`";
-                        return Err(Error::setting("append_to_stream", problem));
+                        return Err(would_append());
                     }
                     let Some(publication) = message.restored() else {
                         self.progress.unfit += 1;

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 use super::Start;
 use super::continuity::Witness;
 use super::protocol::{Feed, Fetched};
-use crate::backend::{BackendError, ErrorKind, Result};
+use crate::backend::Result;
 
 /// How long to wait for the newest chunk, and then for the rest of it.
 const PATIENCE: (Duration, Duration) = (Duration::from_millis(250), Duration::from_millis(50));
@@ -29,7 +29,6 @@ pub(super) async fn find(start: Start, last: &mut dyn Feed) -> Result<Pin> {
     let (mut first, mut newest) = (None, None);
     while Instant::now() < deadline
         && let Ok(fetched) = timeout_at(deadline, last.next(Box::pin(ready(())))).await
-        && !fetched.as_ref().is_err_and(is_unreadable)
         && let Fetched::Chunk(chunk) = fetched?
     {
         deadline = deadline.min(Instant::now() + PATIENCE.1);
@@ -41,10 +40,7 @@ pub(super) async fn find(start: Start, last: &mut dyn Feed) -> Result<Pin> {
         return Ok(Pin { start: Start::Time(now - SKEW), witness: None });
     };
     let next = if start == Start::Last { first } else { newest.offsets().end };
-    Ok(Pin { start: Start::Offset(next), witness: Witness::last_of(&*newest) })
-}
-
-/// That is no obstacle to a reader that begins after it.
-fn is_unreadable(fault: &BackendError) -> bool {
-    fault.kind() == ErrorKind::PreconditionFailed
+    // A witness is read again, so it must be readable.
+    let is_readable = |_: &Witness| newest.message(newest.offsets().count() - 1).defect().is_none();
+    Ok(Pin { start: Start::Offset(next), witness: Witness::last_of(&*newest).filter(is_readable) })
 }

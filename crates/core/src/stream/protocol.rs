@@ -36,8 +36,9 @@ pub struct Request<'a> {
     pub super_stream: Option<&'a str>,
     /// The group in which to take turns as the single active consumer.
     pub group: Option<&'a str>,
-    /// Whether every chunk is wanted, whatever filter the user has set.
-    pub unfiltered: bool,
+    /// Whether it is only for the offsets. Then no filter applies, and what cannot be unpacked
+    /// counts as messages with a defect.
+    pub is_survey: bool,
     /// The node that the container is connected to, and its login.
     pub endpoint: &'a Endpoint,
     /// The AMQP 0-9-1 connection to that node.
@@ -67,8 +68,8 @@ pub trait Feed: Send + 'static {
     /// has completed. If it is dropped, only [`close`](Self::close) and the offsets are used after.
     async fn next(&mut self, room: BoxFuture<'_, ()>) -> Result<Fetched>;
 
-    /// The first offset that retention has left, if this protocol can tell. It is asked after a
-    /// gap between chunks, so the stream is not empty.
+    /// The first offset that retention has left, if this protocol can tell. Without
+    /// [`offsets`](Self::offsets) it is asked only after a gap, when the stream is not empty.
     async fn oldest(&mut self) -> Result<Option<u64>> {
         Ok(None)
     }

@@ -28,11 +28,11 @@ impl Source {
         purpose: Purpose<'_>,
     ) -> Result<Box<dyn Feed>> {
         let (Self { connection, endpoint }, super_stream) = (self, options.super_stream.as_deref());
-        let (group, unfiltered) = match purpose {
+        let (group, is_survey) = match purpose {
             Purpose::Read(group) => (group, false),
             Purpose::Survey => (None, true),
         };
-        let request = Request { stream, super_stream, group, unfiltered, endpoint, connection };
+        let request = Request { stream, super_stream, group, is_survey, endpoint, connection };
         match &options.protocol {
             Some(protocol) => protocol.open(request).await,
             None => Ok(Box::new(AmqpFeed::new(request))),

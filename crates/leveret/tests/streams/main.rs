@@ -235,8 +235,11 @@ async fn a_super_streams_copies_are_found_and_go_back_only_on_request() {
         |copy: &leveret::parked::ParkedMessage| found.push(copy.message().queue().to_owned());
     broker.parked("invoices").for_each(note).await.unwrap();
     let [partition] = &*found else { panic!("{found:?}") };
-    let refused = broker.parked(partition).parking_queue("invoices.parked").replay().await;
-    assert!(matches!(refused, Err(Error::Setting { name: "append_to_stream", .. })), "{refused:?}");
+    for name in ["invoices", partition] {
+        let error =
+            broker.parked(name).parking_queue("invoices.parked").replay().await.unwrap_err();
+        assert!(matches!(error, Error::Setting { name: "append_to_stream", .. }), "{error}");
+    }
     let replayed = broker.parked("invoices").append_to_stream(true).replay().await.unwrap();
     assert_eq!((replayed.selected, lab.0.queue("invoices.parked").ready), (1, 0));
     let container = start(lab.plain().read(partition)).await;
