@@ -58,6 +58,8 @@ pub(super) struct Connections {
     /// Locked while dialling, so that a crowd of consumers makes one attempt and not one each.
     state: Mutex<State>,
     failures: AtomicU64,
+    /// Held while looking for idle connections, so that nobody takes that for a use.
+    tidying: parking_lot::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -68,7 +70,8 @@ struct State {
 
 impl Connections {
     pub(super) fn new(dialer: Arc<Dialer>, role: &'static str) -> Self {
-        Self { dialer, role, state: Mutex::default(), failures: AtomicU64::new(0) }
+        let (state, failures, tidying) = Default::default();
+        Self { dialer, role, state, failures, tidying }
     }
 
     pub(super) async fn open(&self) -> Result<Link> {
@@ -111,11 +114,13 @@ impl Connections {
 
     /// Closes the connections without channels, and says whether none is left.
     pub(super) async fn close_idle(&self) -> bool {
-        // Whoever holds the lock is about to use a connection.
-        let Ok(mut state) = self.state.try_lock() else { return false };
-        let idle: Vec<_> = state.open.extract_if(.., |shared| shared.is_idle()).collect();
-        let none_left = state.open.is_empty();
-        drop(state);
+        let (idle, none_left) = {
+            let _turn = self.tidying.lock();
+            // Whoever holds the lock is about to use a connection.
+            let Ok(mut state) = self.state.try_lock() else { return false };
+            let idle: Vec<_> = state.open.extract_if(.., |shared| shared.is_idle()).collect();
+            (idle, state.open.is_empty())
+        };
         for shared in idle {
             if let Err(cause) = within(CALL_TIMEOUT, shared.connection.close()).await {
                 tracing::debug!(%cause, "the connection did not close cleanly");

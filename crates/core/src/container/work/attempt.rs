@@ -66,9 +66,8 @@ impl Crew {
         // Polled once by itself, since a handler that is done at once needs no timer.
         let mut call = Some(call);
         let begun = poll_fn(|cx| {
-            let begun = call.take().map(|call| self.begin(call, cx));
-            begun
-                .map_or(Poll::Pending, |begun| Poll::Ready(self.sprint(begun, run, &mut watch, cx)))
+            let first = self.begin(call.take().expect("this is ready at once"), cx);
+            Poll::Ready(self.sprint(first, run, &mut watch, cx))
         })
         .await;
         let (mut outcome, mut output) = (Outcome::Ack, Vec::new());
