@@ -4,7 +4,6 @@
 //! notice of an end which cannot be missed.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use amqprs::callbacks::{ChannelCallback, ConnectionCallback};
 use amqprs::channel::Channel;
@@ -15,11 +14,6 @@ use leveret_core::backend::{BackendError, End, ErrorKind, async_trait};
 
 use crate::connection::Link;
 use crate::driver::{ClientResult, Driver};
-
-/// How long to put off answering the broker's close of a consuming channel. RabbitMQ sends the
-/// deliveries that were under way behind that close, and once amqprs has answered it, any such
-/// frame ends the connection.
-const LINGER: Duration = Duration::from_millis(500);
 
 pub(crate) struct ConnectionEvents(pub(crate) Arc<Link>);
 
@@ -49,18 +43,14 @@ pub(crate) struct ChannelEvents(pub(crate) Arc<Driver>);
 #[async_trait]
 impl ChannelCallback for ChannelEvents {
     async fn close(&mut self, _: &Channel, close: CloseChannel) -> ClientResult<()> {
-        let (driver, link) = (&self.0, &self.0.link);
-        driver.refused(BackendError::from_reply(close.reply_code(), close.reply_text()));
-        if !driver.consumers.is_empty() {
-            link.gone.run_until_cancelled(tokio::time::sleep(LINGER)).await;
-        }
+        self.0.refused(BackendError::from_reply(close.reply_code(), close.reply_text()));
         // On `Ok` amqprs answers the broker, and panics if the connection is no longer there.
-        link.cause().map_or(Ok(()), |cause| Err(Error::ChannelCloseError(cause.to_string())))
+        self.0.link.cause().map_or(Ok(()), |cause| Err(Error::ChannelCloseError(cause.to_string())))
     }
 
     /// On `Ok`, amqprs would forget the tag now. If that overtakes the end of `basic_consume_rx`,
-    /// its deliveries are lost and its receiver never ends. An error keeps the tag, and a cancel
-    /// of our own, in line with the other calls, ends the receiver.
+    /// its receiver never ends. An error keeps the tag, and a cancel of our own, in line
+    /// with the other calls, ends the receiver.
     async fn cancel(&mut self, _: &Channel, cancel: Cancel) -> ClientResult<()> {
         self.0.consumers.cancelled(cancel.consumer_tag(), End::CancelledByBroker);
         drop(self.0.cancel(cancel.consumer_tag()));

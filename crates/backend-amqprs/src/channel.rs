@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use amqprs::channel::{
-    BasicConsumeArguments, BasicQosArguments, ConfirmSelectArguments, ExchangeDeclareArguments,
-    QueueBindArguments, QueueDeclareArguments, QueueDeleteArguments,
+    BasicQosArguments, ConfirmSelectArguments, ExchangeDeclareArguments, QueueBindArguments,
+    QueueDeclareArguments, QueueDeleteArguments,
 };
 use leveret_core::amqp::{Binding, Exchange, Publication, Queue, QueueInfo};
 use leveret_core::backend::{
@@ -88,16 +88,7 @@ impl Channel for AmqprsChannel {
     }
 
     async fn subscribe(&self, request: &Subscribe) -> Result<Box<dyn Subscription>> {
-        let arguments = BasicConsumeArguments {
-            exclusive: request.exclusive,
-            no_local: request.no_local,
-            arguments: convert::field_table(&request.arguments),
-            ..BasicConsumeArguments::new(&request.queue, &request.consumer_tag)
-        };
-        let cancel = self.driver.consumers.add(&request.consumer_tag);
-        let (_, messages) =
-            self.driver.call(async |client| client.basic_consume_rx(arguments).await).await?;
-        Ok(Box::new(AmqprsSubscription::new(messages, &request.queue, cancel, self.driver.clone())))
+        Ok(Box::new(AmqprsSubscription::start(self.driver.clone(), request).await?))
     }
 
     async fn cancel(&self, consumer_tag: &str) -> Result<()> {

@@ -1,18 +1,19 @@
-//! Takes the bodies of deliveries around amqprs.
+//! Takes deliveries around amqprs.
 //!
-//! Through the relay a body would be copied four more times. So amqprs is told that it is empty,
-//! and the subscription fetches it from its channel's [`Shelf`].
+//! It would get each through the loopback socket, copy it four times and pass it through two more
+//! tasks. So the relay decodes them with amqprs's codec, and gives them to their subscriptions.
 
+use std::mem::take;
 use std::sync::{Arc, Weak};
 
-use foldhash::HashMap;
+use amqprs::{BasicProperties, Deliver};
 use parking_lot::Mutex;
 
 use crate::body::{Body, Spares};
-use crate::frame::{BODY, BODY_SIZE, Frame, HEADER, METHOD};
+use crate::frame::{BODY, Frame, HEADER, METHOD};
+use crate::subscription::Consumers;
 
-/// The bodies of one channel, by delivery tag.
-pub(crate) type Shelf = Mutex<HashMap<u64, Body>>;
+const CHANNEL_CLOSE: [u8; 4] = [0, 20, 0, 40];
 
 /// The way around for one connection.
 #[derive(Default)]
@@ -24,67 +25,74 @@ pub(crate) struct Detour {
 
 #[derive(Default)]
 struct Lane {
-    shelf: Weak<Shelf>,
-    /// The tag of the delivery whose content is arriving.
-    tag: Option<u64>,
-    /// Its content header, held until the body is whole.
-    header: Vec<u8>,
+    consumers: Weak<Consumers>,
+    /// The broker has closed the channel. It may still send on it, and amqprs would then end the
+    /// connection.
+    is_closed: bool,
+    /// The delivery whose content is arriving.
+    method: Option<Deliver>,
+    properties: BasicProperties,
     body: Body,
     size: usize,
 }
 
 impl Detour {
-    /// Gives a new channel its shelf. An earlier channel with that id keeps its own.
-    pub(crate) fn open(&self, channel: u16) -> Arc<Shelf> {
-        let (shelf, mut lanes) = (Arc::default(), self.lanes.lock());
+    /// Makes the consumers of a new channel. An earlier channel with that id keeps its own.
+    pub(crate) fn open(&self, channel: u16) -> Arc<Consumers> {
+        let (consumers, mut lanes) = (Arc::default(), self.lanes.lock());
         let count = lanes.len().max(usize::from(channel) + 1);
         lanes.resize_with(count, Lane::default);
-        lanes[usize::from(channel)] = Lane { shelf: Arc::downgrade(&shelf), ..Lane::default() };
-        shelf
+        lanes[usize::from(channel)] =
+            Lane { consumers: Arc::downgrade(&consumers), ..Lane::default() };
+        consumers
     }
 
-    /// Appends to `to` what amqprs must see of `frames`.
-    pub(crate) fn sift<'a>(&self, frames: impl Iterator<Item = Frame<'a>>, to: &mut Vec<u8>) {
+    /// Appends to `rest` what amqprs must see of `frames`. `None` if one breaks the protocol.
+    pub(crate) fn sift<'a>(
+        &self,
+        frames: impl Iterator<Item = Frame<'a>>,
+        rest: &mut Vec<u8>,
+    ) -> Option<()> {
         let mut lanes = self.lanes.lock();
         for frame in frames {
             match lanes.get_mut(usize::from(frame.channel())) {
-                Some(lane) => lane.take(frame, to, &self.spares),
-                None => to.extend(frame.0),
+                Some(lane) if lane.is_closed => {}
+                Some(lane) => lane.take(frame, rest, &self.spares)?,
+                None => rest.extend(frame.0),
             }
         }
+        Some(())
     }
 }
 
 impl Lane {
-    fn take(&mut self, frame: Frame<'_>, to: &mut Vec<u8>, spares: &Arc<Spares>) {
-        let payload = frame.payload();
-        match (frame.kind(), self.tag, frame.body_size()) {
-            (HEADER, Some(_), Some(size @ 1..)) => {
-                (self.size, self.body) = (size, spares.body(size));
-                frame.0.clone_into(&mut self.header);
-                self.header[BODY_SIZE].fill(0);
+    fn take(&mut self, frame: Frame<'_>, rest: &mut Vec<u8>, spares: &Arc<Spares>) -> Option<()> {
+        match (frame.kind(), frame.payload(), self.method.is_some()) {
+            (METHOD, [0, 60, 0, 60, arguments @ ..], _) => {
+                self.method = Some(amqp_serde::from_bytes(arguments).ok()?);
+                return Some(());
             }
-            (BODY, Some(tag), _) => {
-                self.body.bytes.extend(payload);
-                if self.body.bytes.len() >= self.size {
-                    let body = std::mem::take(&mut self.body);
-                    self.shelf.upgrade().map(|shelf| shelf.lock().insert(tag, body));
-                    to.append(&mut self.header);
-                    self.tag = None;
-                }
+            (HEADER, fields, true) => {
+                let (size, properties) = fields.get(4..)?.split_first_chunk()?;
+                self.size = u64::from_be_bytes(*size).try_into().ok()?;
+                self.properties = amqp_serde::from_bytes(properties).ok()?;
+                self.body = spares.body(self.size);
             }
-            (kind, ..) => {
-                self.tag = delivery_tag(payload).filter(|_| kind == METHOD);
-                to.extend(frame.0);
+            (BODY, piece, true) => self.body.bytes.extend(piece),
+            (kind, payload, _) => {
+                self.is_closed = kind == METHOD && payload.starts_with(&CHANNEL_CLOSE);
+                rest.extend(frame.0);
+                return Some(());
             }
         }
+        if let Some(method) = self.method.take_if(|_| self.body.bytes.len() >= self.size) {
+            let (properties, body) = (take(&mut self.properties), take(&mut self.body));
+            if let Some(consumers) = self.consumers.upgrade() {
+                consumers.deliver(method, properties, body);
+            }
+        }
+        Some(())
     }
-}
-
-/// The tag of a `basic.deliver`, which stands behind the consumer's.
-fn delivery_tag(method: &[u8]) -> Option<u64> {
-    let [0, 60, 0, 60, consumer_tag, rest @ ..] = method else { return None };
-    rest.get(usize::from(*consumer_tag)..)?.first_chunk().copied().map(u64::from_be_bytes)
 }
 
 #[cfg(test)]
@@ -97,22 +105,49 @@ mod tests {
     }
 
     #[test]
-    fn only_delivered_bodies_go_around_however_channels_mix() {
+    fn only_deliveries_go_around_however_channels_mix() {
         let returned =
             [frame(METHOD, 1, &[0, 60, 0, 50]), header(1, 1), frame(BODY, 1, b"r")].concat();
         let (first, second) = (frame(BODY, 1, b"ab"), frame(BODY, 1, b"c"));
         let other = [deliver(2, 7), header(2, 1), frame(BODY, 2, b"x")].concat();
         let empty = [deliver(1, 8), header(1, 0)].concat();
-        let sent =
-            [deliver(1, 7), header(1, 3), first, other, second, empty.clone(), returned.clone()];
-        let seen = [deliver(1, 7), deliver(2, 7), header(2, 0), header(1, 0), empty, returned];
-        let (detour, mut passed) = (Detour::default(), Vec::new());
-        let shelves = [detour.open(1), detour.open(2)];
-        detour.sift(frames(&sent.concat()), &mut passed);
-        assert_eq!(passed, seen.concat());
-        let bodies = shelves.map(|shelf| {
-            Vec::from_iter(shelf.lock().drain().map(|(tag, body)| (tag, body.bytes.clone())))
+        let sent = [deliver(1, 7), header(1, 3), first, other, second, empty, returned.clone()];
+
+        let (detour, mut rest) = (Detour::default(), Vec::new());
+        let channels = [detour.open(1), detour.open(2)];
+        let inboxes = channels.each_ref().map(|consumers| consumers.add("c", "queue"));
+        detour.sift(frames(&sent.concat()), &mut rest).unwrap();
+        assert_eq!(rest, returned);
+        let received = inboxes.map(|(mut inbox, _)| {
+            let deliveries = std::iter::from_fn(|| inbox.try_recv().ok());
+            Vec::from_iter(deliveries.map(|it| (it.tag(), it.body().to_vec())))
         });
-        assert_eq!(bodies, [[(7, b"abc".to_vec())], [(7, b"x".to_vec())]]);
+        assert_eq!(received, [vec![(7, b"abc".into()), (8, vec![])], vec![(7, b"x".into())]]);
+    }
+
+    #[test]
+    fn nothing_follows_the_brokers_close_of_a_channel() {
+        let (close, close_ok) =
+            (frame(METHOD, 1, &CHANNEL_CLOSE), frame(METHOD, 1, &[0, 20, 0, 41]));
+        let sent = [close.clone(), deliver(1, 7), header(1, 0), close_ok].concat();
+        let (detour, mut rest) = (Detour::default(), Vec::new());
+        let consumers = detour.open(1);
+        let (inbox, _) = consumers.add("c", "queue");
+        detour.sift(frames(&sent), &mut rest).unwrap();
+        assert_eq!((rest, inbox.len()), (close, 0));
+    }
+
+    #[test]
+    fn a_delivery_that_is_cut_short_is_an_error() {
+        let (method, header) = (deliver(1, 7), header(1, 3));
+        let [method, header] = [&method, &header].map(|it| frames(it).next().unwrap().payload());
+        let short_methods = (4..method.len()).map(|size| frame(METHOD, 1, &method[..size]));
+        let short_headers = (0..header.len())
+            .map(|size| [deliver(1, 7), frame(HEADER, 1, &header[..size])].concat());
+        for sent in short_methods.chain(short_headers) {
+            let detour = Detour::default();
+            let _consumers = detour.open(1);
+            assert_eq!(detour.sift(frames(&sent), &mut Vec::new()), None);
+        }
     }
 }

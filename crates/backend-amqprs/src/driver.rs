@@ -15,7 +15,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::confirms::Confirms;
 use crate::connection::Link;
-use crate::detour::Shelf;
 use crate::error;
 use crate::shortcut::{write_message, write_settlement};
 use crate::subscription::Consumers;
@@ -40,15 +39,14 @@ pub(crate) struct Driver {
     /// No reply will come, and the cause is known.
     silent: CancellationToken,
     pub(crate) confirms: Mutex<Confirms>,
-    pub(crate) consumers: Consumers,
-    pub(crate) shelf: Arc<Shelf>,
+    pub(crate) consumers: Arc<Consumers>,
 }
 
 impl Driver {
     pub(crate) fn new(id: u16, link: Arc<Link>) -> (Arc<Self>, mpsc::UnboundedReceiver<Job>) {
         let (jobs, inbox) = mpsc::unbounded_channel();
         let driver = Self {
-            shelf: link.around.detour.open(id),
+            consumers: link.around.detour.open(id),
             id,
             gate: Mutex::new(Ok(())),
             jobs,
@@ -56,7 +54,6 @@ impl Driver {
             severed: CancellationToken::new(),
             silent: CancellationToken::new(),
             confirms: Mutex::default(),
-            consumers: Consumers::default(),
             link,
         };
         (Arc::new(driver), inbox)
@@ -110,8 +107,8 @@ impl Driver {
     }
 
     pub(crate) fn cancel(self: &Arc<Self>, tag: &str) -> impl Future<Output = Result<()>> {
-        let tag = tag.to_owned();
-        self.call(async move |client| cancel(&client, &tag).await)
+        let arguments = BasicCancelArguments::new(tag);
+        self.call(async |client| client.basic_cancel(arguments).await.map(drop))
     }
 
     /// Refuses new work, and has the task close the channel behind the work that it has.
@@ -191,13 +188,6 @@ impl Driver {
         while let Some(job) = jobs.recv().await {
             job(client.clone()).await;
         }
-        // amqprs loses the connection when our close crosses the broker's. A round trip with no
-        // effect first draws out any refusal of an earlier settlement or publish.
-        self.gated(cancel(&client, "")).await?;
         self.gated(client.close()).await
     }
-}
-
-async fn cancel(client: &Client, tag: &str) -> ClientResult<()> {
-    client.basic_cancel(BasicCancelArguments::new(tag)).await.map(drop)
 }

@@ -12,8 +12,6 @@ const HEAD: usize = 7;
 const END: u8 = 0xce;
 /// What a frame takes beside its payload.
 pub(crate) const OVERHEAD: usize = HEAD + 1;
-/// Where a content header frame has the size of the body.
-pub(crate) const BODY_SIZE: Range<usize> = HEAD + 4..HEAD + 12;
 /// To begin with. It doubles until it holds two frames.
 const BUFFER_SIZE: usize = 64 * 1024;
 
@@ -38,11 +36,6 @@ impl<'a> Frame<'a> {
 
     pub(crate) fn payload(self) -> &'a [u8] {
         &self.0[HEAD..self.0.len() - 1]
-    }
-
-    /// For a content header.
-    pub(crate) fn body_size(self) -> Option<usize> {
-        u64::from_be_bytes(self.0.get(BODY_SIZE)?.try_into().ok()?).try_into().ok()
     }
 }
 

@@ -5,15 +5,11 @@
 //! amqprs opens its own socket, ends the connection on any text that is not UTF-8, and overflows
 //! its stack on deeply nested headers. So each connection passes through a relay in this process,
 //! on a loopback port, which repairs such messages and does TLS.
-//! Bodies go from the relay straight to their deliveries, and settlements and published messages
-//! straight to the relay, so the hop costs next to nothing.
+//! Deliveries go from the relay straight to their subscriptions, and settlements and published
+//! messages straight to the relay, so the hop costs next to nothing.
 //!
-//! # Limits of the client
-//!
-//! - It never reuses the id of a channel that the broker closed, so each one lowers
-//!   [`Connection::channel_limit`].
-//! - When the broker closes a channel that is consuming, its subscriptions end half a second
-//!   later. A delivery that is still under way by then ends the connection.
+//! amqprs never reuses the id of a channel that the broker closed, so each one lowers
+//! [`Connection::channel_limit`].
 
 // amqprs panics, or ends the connection, if a call is dropped midway or a frame follows a
 // channel's close. So a task owns each connection and each channel, and runs every call to its
@@ -24,6 +20,7 @@ mod channel;
 mod confirms;
 mod connection;
 mod convert;
+mod delivery;
 mod detour;
 mod driver;
 mod error;

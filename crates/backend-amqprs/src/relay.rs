@@ -23,7 +23,7 @@ use crate::shortcut::Shortcut;
 
 const GREETING: &[u8; 8] = b"AMQP\0\0\x09\x01";
 const HEARTBEAT: [u8; 8] = [8, 0, 0, 0, 0, 0, 0, 0xce];
-/// The longest that amqprs hears nothing while a body arrives.
+/// The longest that amqprs hears nothing while deliveries go around it.
 const SILENCE: Duration = Duration::from_millis(500);
 const WRITE_SIZE: usize = 64 * 1024;
 
@@ -111,8 +111,7 @@ async fn carry_in(
     detour: &Detour,
 ) {
     let (mut frames, mut told) = (Vec::new(), Instant::now());
-    while from.fill().await {
-        detour.sift(from.frames(), &mut frames);
+    while from.fill().await && detour.sift(from.frames(), &mut frames).is_some() {
         if frames.is_empty() && told.elapsed() > SILENCE {
             frames.extend(HEARTBEAT);
         }
@@ -121,6 +120,8 @@ async fn carry_in(
             frames.clear();
             told = Instant::now();
         }
+        // A socket that always has more must not keep the subscriptions from running.
+        tokio::task::coop::consume_budget().await;
     }
     let _ = to.shutdown().await;
 }

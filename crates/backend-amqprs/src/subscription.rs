@@ -1,62 +1,90 @@
 //! The deliveries of one consumer.
 
-use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
-use amqprs::channel::ConsumerMessage;
-use amqprs::{BasicProperties, Deliver, FieldValue};
-use leveret_core::amqp::{Properties, Table, Value};
-use leveret_core::backend::transport::DEFECT;
-use leveret_core::backend::{Delivery, End, Subscription};
+use amqprs::channel::{BasicConsumeArguments, ConsumerMessage};
+use amqprs::{BasicProperties, Deliver};
+use foldhash::HashMap;
+use leveret_core::backend::{Delivery, End, Result, Subscribe, Subscription};
 use parking_lot::Mutex;
-use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use crate::body::Body;
 use crate::convert;
+use crate::delivery::AmqprsDelivery;
 use crate::driver::Driver;
 
 /// The most deliveries that one poll takes.
-const MAX_BATCH: usize = 32;
+const MAX_BATCH: usize = 256;
 
-/// The live consumers of a channel. amqprs only closes a receiver, so the reason is kept here.
+type Inbox = UnboundedReceiver<Arc<dyn Delivery>>;
+/// Who cancelled a consumer, if anyone has. amqprs only closes a receiver.
+type Cancel = Arc<OnceLock<End>>;
+
+/// The consumers of a channel, by tag.
 #[derive(Default)]
-pub(crate) struct Consumers(Mutex<HashMap<String, Arc<OnceLock<End>>>>);
+pub(crate) struct Consumers(Mutex<HashMap<String, Consumer>>);
+
+struct Consumer {
+    queue: Arc<str>,
+    inbox: UnboundedSender<Arc<dyn Delivery>>,
+    cancel: Cancel,
+}
 
 impl Consumers {
-    /// Returns where a cancel of this consumer will be noted.
-    pub(crate) fn add(&self, tag: &str) -> Arc<OnceLock<End>> {
-        self.0.lock().entry(tag.into()).or_default().clone()
+    /// Must come before `basic.consume`, since deliveries overtake its answer.
+    pub(crate) fn add(&self, tag: &str, queue: &str) -> (Inbox, Cancel) {
+        let ((inbox, receiver), cancel) = (mpsc::unbounded_channel(), Cancel::default());
+        let consumer = Consumer { queue: queue.into(), inbox, cancel: cancel.clone() };
+        self.0.lock().insert(tag.into(), consumer);
+        (receiver, cancel)
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.lock().is_empty()
+    pub(crate) fn deliver(&self, method: Deliver, properties: BasicProperties, body: Body) {
+        if let Some(Consumer { queue, inbox, .. }) = self.0.lock().get(method.consumer_tag()) {
+            let queue = queue.clone();
+            let _ = inbox.send(Arc::new(AmqprsDelivery { method, properties, body, queue }));
+        }
     }
 
     pub(crate) fn cancelled(&self, tag: &str, reason: End) {
-        if let Some(cancel) = self.0.lock().remove(tag) {
-            let _ = cancel.set(reason);
+        if let Some(consumer) = self.0.lock().get(tag) {
+            let _ = consumer.cancel.set(reason);
+        }
+    }
+
+    /// Unless a newer consumer has the tag by now.
+    fn remove(&self, tag: &str, cancel: &Cancel) {
+        let mut all = self.0.lock();
+        if all.get(tag).is_some_and(|it| Arc::ptr_eq(&it.cancel, cancel)) {
+            all.remove(tag);
         }
     }
 }
 
 pub(crate) struct AmqprsSubscription {
-    messages: UnboundedReceiver<ConsumerMessage>,
-    queue: Arc<str>,
-    batch: Vec<ConsumerMessage>,
-    cancel: Arc<OnceLock<End>>,
+    tag: String,
+    inbox: Inbox,
+    cancel: Cancel,
+    /// It gets no message, but closes when the consumer or its channel has ended.
+    client: UnboundedReceiver<ConsumerMessage>,
     end: Option<End>,
     driver: Arc<Driver>,
 }
 
 impl AmqprsSubscription {
-    pub(crate) fn new(
-        messages: UnboundedReceiver<ConsumerMessage>,
-        queue: &str,
-        cancel: Arc<OnceLock<End>>,
-        driver: Arc<Driver>,
-    ) -> Self {
-        Self { messages, queue: queue.into(), batch: Vec::new(), cancel, end: None, driver }
+    pub(crate) async fn start(driver: Arc<Driver>, request: &Subscribe) -> Result<Self> {
+        let arguments = BasicConsumeArguments {
+            exclusive: request.exclusive,
+            no_local: request.no_local,
+            arguments: convert::field_table(&request.arguments),
+            ..BasicConsumeArguments::new(&request.queue, &request.consumer_tag)
+        };
+        let (inbox, cancel) = driver.consumers.add(&request.consumer_tag, &request.queue);
+        let consume = driver.call(async |client| client.basic_consume_rx(arguments).await);
+        let (tag, client) = consume.await?;
+        Ok(Self { tag, inbox, cancel, client, end: None, driver })
     }
 }
 
@@ -66,77 +94,23 @@ impl Subscription for AmqprsSubscription {
         cx: &mut Context<'_>,
         out: &mut Vec<Arc<dyn Delivery>>,
     ) -> Poll<Result<(), End>> {
-        if ready!(self.messages.poll_recv_many(cx, &mut self.batch, MAX_BATCH)) == 0 {
-            let end = self.end.get_or_insert_with(|| match self.cancel.get() {
-                Some(cancel) if self.driver.check().is_ok() => cancel.clone(),
-                _ => End::Closed(self.driver.cause()),
-            });
-            return Poll::Ready(Err(end.clone()));
+        if self.client.poll_recv(cx).is_ready() {
+            // This ends the inbox, which by now has all that came before.
+            self.driver.consumers.remove(&self.tag, &self.cancel);
         }
-        let mut shelf = self.driver.shelf.lock();
-        out.extend(self.batch.drain(..).filter_map(|message| {
-            // The parts are optional only while amqprs assembles the message.
-            let (method, properties) = message.deliver.zip(message.basic_properties)?;
-            let body = shelf.remove(&method.delivery_tag()).unwrap_or_default(); // Or it is empty.
-            let queue = self.queue.clone();
-            Some(Arc::new(AmqprsDelivery { method, properties, body, queue }) as Arc<dyn Delivery>)
-        }));
-        Poll::Ready(Ok(()))
+        if ready!(self.inbox.poll_recv_many(cx, out, MAX_BATCH)) > 0 {
+            return Poll::Ready(Ok(()));
+        }
+        let end = self.end.get_or_insert_with(|| match self.cancel.get() {
+            Some(cancel) if self.driver.check().is_ok() => cancel.clone(),
+            _ => End::Closed(self.driver.cause()),
+        });
+        Poll::Ready(Err(end.clone()))
     }
 }
 
-struct AmqprsDelivery {
-    method: Deliver,
-    properties: BasicProperties,
-    body: Body,
-    queue: Arc<str>,
-}
-
-impl AmqprsDelivery {
-    fn field(&self, name: &str) -> Option<&FieldValue> {
-        self.properties.headers()?.get(&name.try_into().ok()?)
-    }
-}
-
-impl Delivery for AmqprsDelivery {
-    fn tag(&self) -> u64 {
-        self.method.delivery_tag()
-    }
-
-    fn redelivered(&self) -> bool {
-        self.method.redelivered()
-    }
-
-    fn exchange(&self) -> &str {
-        self.method.exchange()
-    }
-
-    fn routing_key(&self) -> &str {
-        self.method.routing_key()
-    }
-
-    fn body(&self) -> &[u8] {
-        &self.body.bytes
-    }
-
-    fn properties(&self) -> Properties {
-        convert::properties(&self.properties)
-    }
-
-    fn header(&self, name: &str) -> Option<Value> {
-        self.field(name).map(convert::value)
-    }
-
-    fn headers(&self) -> Table {
-        self.properties.headers().map(convert::table).unwrap_or_default()
-    }
-
-    fn queue(&self) -> Option<&str> {
-        Some(&self.queue)
-    }
-
-    fn defect(&self) -> Option<&str> {
-        let FieldValue::S(reason) = self.field(DEFECT)? else { return None };
-        Some(reason.as_ref())
+impl Drop for AmqprsSubscription {
+    fn drop(&mut self) {
+        self.driver.consumers.remove(&self.tag, &self.cancel);
     }
 }
