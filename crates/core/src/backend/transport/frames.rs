@@ -84,33 +84,42 @@ impl Rewriter {
         }
     }
 
-    /// How many of the next bytes need no look, and may go around through [`Self::passed`].
-    pub(super) fn passing(&self) -> usize {
-        if self.held.is_empty() { self.passing } else { 0 }
-    }
-
-    pub(super) fn passed(&mut self, count: usize) {
-        self.passing -= count;
-    }
-
+    /// Takes all of `bytes` into the output.
     pub(super) fn feed(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let mut held = std::mem::take(&mut self.held);
-        if held.is_empty() {
-            held.extend(self.rewrite(bytes)?);
-        } else {
-            held.extend(bytes);
-            let done = held.len() - self.rewrite(&held)?.len();
-            held.drain(..done);
-        }
-        self.held = held;
+        let unchanged = self.sift(bytes)?;
+        self.output.splice(..0, bytes[..unchanged].iter().copied());
         Ok(())
     }
 
-    /// Gives back what must wait for more.
-    fn rewrite<'a>(&mut self, mut bytes: &'a [u8]) -> io::Result<&'a [u8]> {
+    /// Says how many of the first `bytes` can be used where they are, ahead of the output, and
+    /// takes the others: from the first frame that changes, or all if they continue a held one.
+    pub(super) fn sift(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let (mut held, mut unchanged) = (std::mem::take(&mut self.held), 0);
+        if held.is_empty() {
+            held.extend(self.rewrite(bytes, Some(&mut unchanged))?);
+        } else {
+            held.extend(bytes);
+            let done = held.len() - self.rewrite(&held, None)?.len();
+            held.drain(..done);
+        }
+        self.held = held;
+        Ok(unchanged)
+    }
+
+    /// Gives back what must wait for more. While there is no output, what stays as it is only
+    /// adds to `unchanged`.
+    fn rewrite<'a>(
+        &mut self,
+        mut bytes: &'a [u8],
+        mut unchanged: Option<&mut usize>,
+    ) -> io::Result<&'a [u8]> {
         loop {
+            unchanged.take_if(|_| !self.output.is_empty());
             let (passed, rest) = bytes.split_at(self.passing.min(bytes.len()));
-            self.output.extend(passed);
+            match &mut unchanged {
+                Some(count) => **count += passed.len(),
+                None => self.output.extend(passed),
+            }
             self.passing -= passed.len();
             bytes = rest;
             let Some(&[kind, high, low, ref size @ ..]) = bytes.first_chunk::<HEAD>() else {
@@ -132,6 +141,10 @@ impl Rewriter {
                 (METHOD, [payload @ .., END]) => self.method([high, low], payload),
                 (HEADER, [payload @ .., END]) => self.header([high, low], payload),
                 _ => self.output.extend(frame),
+            }
+            if let Some(count) = unchanged.as_mut().filter(|_| self.output == frame) {
+                **count += frame.len();
+                self.output.clear();
             }
             bytes = rest;
         }

@@ -35,9 +35,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::{Endpoint, Result};
 
-const READ_SIZE: usize = 64 * 1024;
-/// A body that goes on for this long is read straight into the client's buffer.
-const LONG_BODY: usize = 32 * 1024;
+/// The most to read at once, which also bounds what the rewriter may have to keep.
+const READ_SIZE: usize = 256 * 1024;
 
 /// The strings that a client can take only as UTF-8.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,21 +53,9 @@ pub enum Utf8Only {
 /// Like a TLS stream, it may keep what was written until it is flushed.
 pub struct Transport {
     socket: Socket,
-    received: Box<[u8]>,
     inbound: Rewriter,
     outbound: Rewriter,
     pacer: Pacer,
-    /// For the next read, since the one that met it had bytes to give.
-    error: Option<io::Error>,
-}
-
-/// What a read of the socket gave.
-enum Received {
-    /// All that there was room for.
-    Full,
-    /// All that the socket had.
-    Rest,
-    End,
 }
 
 impl Transport {
@@ -76,11 +63,9 @@ impl Transport {
     pub async fn open(endpoint: &Endpoint, strings: Utf8Only) -> Result<Self> {
         Ok(Self {
             socket: Socket::open(endpoint).await.map_err(|error| connect_error(&error))?,
-            received: vec![0; READ_SIZE].into(),
             inbound: Rewriter::new(Direction::In, strings),
             outbound: Rewriter::new(Direction::Out, strings),
             pacer: Pacer::new(),
-            error: None,
         })
     }
 
@@ -89,38 +74,26 @@ impl Transport {
         self.socket.cutter()
     }
 
-    /// Reads the socket once: a long body straight into `to`, anything else through the rewriter.
+    /// Reads the socket once, into `to`, and says how much. What cannot stay there as it came is
+    /// left with the rewriter.
     fn poll_receive(
         &mut self,
         cx: &mut Context<'_>,
         to: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<Received>> {
-        let Self { socket, received, inbound, outbound, pacer, error } = self;
-        error.take().map_or(Ok(()), Err)?;
+    ) -> Poll<io::Result<usize>> {
+        let Self { socket, inbound, outbound, pacer } = self;
         ready!(pacer.poll_due(cx));
-        let is_direct = inbound.passing() >= LONG_BODY;
-        let mut room = ReadBuf::new(match is_direct {
-            true => to.initialize_unfilled_to(inbound.passing().min(to.remaining())),
-            false => received,
-        });
+        let mut room = ReadBuf::new(to.initialize_unfilled_to(to.remaining().min(READ_SIZE)));
         ready!(Pin::new(&mut socket.stream).poll_read(cx, &mut room))
             .inspect_err(|error| _ = socket.read_error.get_or_init(|| connect_error(error)))?;
         let (count, is_full) = (room.filled().len(), room.remaining() == 0);
-        if is_direct {
-            inbound.passed(count);
-            to.advance(count);
-        } else {
-            inbound.feed(room.filled())?;
-        }
+        let unchanged = inbound.sift(room.filled())?;
+        to.advance(unchanged);
         pacer.bytes += count;
         if !is_full && pacer.emptied(&mut inbound.flow, &outbound.flow) {
             socket.stream.tcp().mute();
         }
-        Poll::Ready(Ok(match count {
-            0 => Received::End,
-            _ if is_full => Received::Full,
-            _ => Received::Rest,
-        }))
+        Poll::Ready(Ok(count))
     }
 
     fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -142,25 +115,13 @@ impl AsyncRead for Transport {
         to: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let (this, before) = (self.get_mut(), to.filled().len());
-        let mut has_more = true;
         loop {
             let count = this.inbound.output().len().min(to.remaining());
             to.put_slice(&this.inbound.output()[..count]);
             this.inbound.consume(count);
-            let has_read = to.filled().len() > before;
-            if to.remaining() == 0 || has_read && !has_more {
+            let is_done = to.filled().len() > before || to.remaining() == 0;
+            if is_done || ready!(this.poll_receive(cx, to))? == 0 {
                 return Poll::Ready(Ok(()));
-            }
-            match this.poll_receive(cx, to) {
-                Poll::Ready(Ok(Received::Full)) => has_more = true,
-                Poll::Ready(Ok(Received::Rest)) => has_more = false,
-                Poll::Ready(Err(error)) if !has_read => return Poll::Ready(Err(error)),
-                Poll::Pending if !has_read => return Poll::Pending,
-                Poll::Ready(Err(error)) => {
-                    this.error = Some(error);
-                    return Poll::Ready(Ok(()));
-                }
-                Poll::Pending | Poll::Ready(Ok(Received::End)) => return Poll::Ready(Ok(())),
             }
         }
     }

@@ -45,8 +45,24 @@ fn rewrite(direction: Direction, bytes: &[u8], piece: usize) -> Vec<u8> {
         rewriter.feed(b"AMQP\0\0\x09\x01").unwrap();
         rewriter.consume(8);
     }
-    bytes.chunks(piece).for_each(|piece| rewriter.feed(piece).unwrap());
-    rewriter.output().into()
+    let mut all = Vec::new();
+    for piece in bytes.chunks(piece) {
+        match direction {
+            Direction::In => all.extend(&piece[..rewriter.sift(piece).unwrap()]),
+            Direction::Out => rewriter.feed(piece).unwrap(),
+        }
+        all.extend(rewriter.output());
+        rewriter.consume(rewriter.output().len());
+    }
+    all
+}
+
+#[test]
+fn frames_are_copied_only_from_the_first_that_changes() {
+    let (plain, odd) = (publish(b"plain"), publish(b"\xff"));
+    let mut rewriter = Rewriter::new(Direction::In, Utf8Only::AllStrings);
+    assert_eq!(rewriter.sift(&[&plain[..], &odd, &plain].concat()).unwrap(), plain.len());
+    assert_eq!(rewriter.output(), [publish(escape(b"\xff").as_bytes()), plain].concat());
 }
 
 #[test]
