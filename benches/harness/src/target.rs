@@ -144,7 +144,9 @@ impl Target {
             Scale::Above(reference) => (Some(reference), own / (own - value + self.limit)),
         };
         let peer = reference.and_then(|it| it.peer(subject.contender));
-        let is_close = closeness.ln().abs() < NOISE / (subject.traces.len() as f64).sqrt();
+        let peer_runs = peer.and_then(|peer| outcome.of(peer)).map_or(1, |it| it.traces.len());
+        let runs = subject.traces.len().min(peer_runs);
+        let is_close = closeness.ln().abs() < NOISE / (runs as f64).sqrt();
         let close_call = peer.filter(|_| is_close).map(|peer| vec![subject.contender, peer]);
 
         let bounded = cut_off && self.metric.is_time();

@@ -22,16 +22,18 @@ const USUAL: u64 = 60_000;
 pub(super) fn all() -> Vec<Scenario> {
     let with = |feature, name, about| Scenario { feature, ..path(name, about, USUAL, ALL) };
     let bodies = |bytes, base| Scenario { shape: Shape { bytes, headers: 0 }, ..base };
+    // The kernel does most of their work, and that varies twice as much.
+    let large = |bytes, base| with_runs(7, bodies(bytes, base));
     let headers = |headers, base| Scenario { shape: Shape { headers, ..Shape::USUAL }, ..base };
     let queues = |count, base| Scenario { queue: Queue::Many(count), ..base };
     vec![
         bodies(0, path("paths-empty", "empty bodies", 3 * USUAL, ALL)),
-        bodies(64_000, path("paths-64kb", "bodies of 64 KB", 8000, ALL)),
-        bodies(1_600_000, path("paths-1.6mb", "bodies of 1.6 MB", 320, LOOPS)),
+        large(64_000, path("paths-64kb", "bodies of 64 KB", 8000, ALL)),
+        large(1_600_000, path("paths-1.6mb", "bodies of 1.6 MB", 320, LOOPS)),
         tenfold(
             "paths-1.6mb",
             10.0,
-            bodies(16_000_000, path("paths-16mb", "bodies of 16 MB", 32, ALL)),
+            large(16_000_000, path("paths-16mb", "bodies of 16 MB", 32, ALL)),
         ),
         headers(10, path("paths-10-headers", "10 headers", 30_000, LOOPS)),
         tenfold(
@@ -116,6 +118,12 @@ fn path(name: &'static str, about: &'static str, count: u64, who: &[Contender]) 
 /// `base` has ten times the size of `earlier`, so a message may cost about `share` times as much.
 fn tenfold(earlier: &'static str, share: f64, mut base: Scenario) -> Scenario {
     base.targets.push(Target::at_most(CpuUs, 1.5 * share).times(Earlier(earlier)));
+    base
+}
+
+/// For all but Spring.
+fn with_runs(runs: u32, mut base: Scenario) -> Scenario {
+    base.entries.iter_mut().filter(|it| it.runs > 1).for_each(|entry| entry.runs = runs);
     base
 }
 
