@@ -22,10 +22,11 @@ pub(crate) fn run() -> Result<()> {
         packages.iter().filter(|package| package["publish"].is_null()).collect();
 
     // What follows builds the packages anyway.
-    let mut package = cargo::command("package --no-verify");
-    cargo::run(
-        package.args(published.iter().flat_map(|p| ["--package".into(), text(&p["name"])])),
-    )?;
+    let names = || published.iter().flat_map(|p| ["--package".into(), text(&p["name"])]);
+    cargo::run(cargo::command("package --no-verify").args(names()))?;
+    // cargo takes the build of an earlier commit for current, since the version is the same.
+    let builds = Path::new(&target).join("package/user");
+    cargo::run(cargo::command("clean --target-dir").arg(&builds).args(names()))?;
 
     let folder = tempfile::tempdir()?;
     let mut patches = Vec::new();
@@ -43,7 +44,7 @@ pub(crate) fn run() -> Result<()> {
     let version = text(&packages[0]["version"]);
     let user = User {
         folder: folder.path().into(),
-        target: Path::new(&target).join("package/user"),
+        target: builds,
         program: first_program(&fs::read_to_string(format!("{root}/README.md"))?)?,
         node: Node::builder().plugin(Plugin::Management).start()?,
     };
