@@ -25,7 +25,7 @@ const PIECE_BYTES: usize = 1 << 20;
 pub(crate) struct Unpacker {
     entries: Bytes,
     /// The offset of the first message in `entries`.
-    offset: u64,
+    pub(crate) offset: u64,
     /// The offset after its last, by its header.
     end: u64,
     /// Tells this chunk from one at the same offset of another stream.

@@ -12,12 +12,11 @@ use super::dial::Node;
 use super::frame::{Frame, key};
 use super::link::{PEEK, PEEKED};
 use super::{Link, code};
+use crate::chunk::Unpacker;
 use crate::cursor::{Cursor, Malformed};
 
 /// Each connection reads on one subscription.
 const SUBSCRIPTION: u8 = 1;
-/// The bytes in the header of a chunk.
-const BEFORE_FIRST_OFFSET: usize = 24;
 const MAX_READ_BACK_PAUSE: Duration = Duration::from_millis(200);
 
 impl Link {
@@ -89,10 +88,7 @@ impl Link {
             place(frame.u8(PEEK).text(stream), Start::First).u16(1).map(all_kinds)
         };
         code::check(Cursor(&self.call(key::SUBSCRIBE, fields).await?).u16()?)?;
-        let chunk = chunk.await?;
-        let mut header = Cursor(&chunk);
-        header.take(BEFORE_FIRST_OFFSET)?;
-        Ok(Some(header.u64()?))
+        Ok(Some(Unpacker::new(&chunk.await?, 0)?.offset))
     }
 
     async fn is_empty(&self, stream: &str) -> Result<bool> {

@@ -55,28 +55,32 @@ impl Crew {
     /// Whether a first delivery needs nothing done, given that there are no post-processors.
     #[inline]
     pub(super) fn is_plain(&self, message: &Message) -> bool {
-        let is_plain = || {
-            message.defect().is_none()
-                && message.body().len() as u64 <= self.engine.settings.max_body
-                && matches!(self.engine.splitter.split(message), Ok(None))
-        };
+        let is_plain =
+            || self.vet(message).is_ok() && matches!(self.engine.splitter.split(message), Ok(None));
         catch_unwind(AssertUnwindSafe(is_plain)).unwrap_or(false)
     }
 
-    fn check(&self, Job { message, progress, .. }: &mut Job) -> Result<(), Failure> {
-        let settings = &self.engine.settings;
+    /// Refuses a message that no handler should get.
+    #[inline]
+    fn vet(&self, message: &Message) -> Result<(), Failure> {
         if let Some(defect) = message.defect() {
             return Err(Failure::permanent(defect));
         }
-        let (size, limit) = (message.body().len() as u64, settings.max_body);
+        let (size, limit) = (message.body().len() as u64, self.engine.settings.max_body);
         if size > limit {
             return Err(Failure::permanent(format!(
                 "the body has {size} bytes, and `max_body` is {limit}"
             )));
         }
+        Ok(())
+    }
+
+    fn check(&self, Job { message, progress, .. }: &mut Job) -> Result<(), Failure> {
+        self.vet(message)?;
         if !message.redelivered() {
             return Ok(());
         }
+        let settings = &self.engine.settings;
         progress.suspect = match settings.crash_guard {
             CrashGuard::Counted => message.returns() >= SUSPECT_AFTER,
             CrashGuard::Redelivered => true,

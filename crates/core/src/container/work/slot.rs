@@ -120,6 +120,7 @@ impl Crew {
         }
     }
 
+    #[inline]
     pub(super) fn may_start(&self, run: &[Job]) -> bool {
         !self.is_halted() && !run.iter().any(|job| job.ack.is_void())
     }

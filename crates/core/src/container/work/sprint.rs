@@ -2,6 +2,7 @@
 //! clock and one turn at each lock. Those would cost more than such a handler.
 
 use std::collections::VecDeque;
+use std::slice;
 use std::task::Context;
 use std::time::Duration;
 
@@ -69,7 +70,7 @@ impl Crew {
         for job in jobs.iter().take_while(|job| Self::is_fresh(job)) {
             for place in 0..job.len() {
                 let call = Call::new(job.message.later(place), self.engine.states.clone());
-                let may_start = !self.is_halted() && !job.ack.is_void();
+                let may_start = self.may_start(slice::from_ref(job));
                 if !(may_start && self.engine.gate.is_clear() && self.is_plain(call.message())) {
                     return (count, None);
                 }

@@ -84,8 +84,9 @@ impl Settings {
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
         let nest = |tree, key: &str| Tree::from_iter([(key, tree)]);
         let tree = key.rsplit('.').fold(value.into(), nest);
-        let bare = Self { name: self.name.clone(), queues: self.queues.clone(), ..Self::default() };
-        if key == "preset" && *self != bare {
+        let bare =
+            || Self { name: self.name.clone(), queues: self.queues.clone(), ..Self::default() };
+        if key == "preset" && *self != bare() {
             let problem =
                 "it would replace keys that are already set; give it first, or in the config file";
             return Err(Error::setting("preset", problem));
