@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Crew;
 use super::retry::Retries;
 use crate::consumer::{Job, Progress};
-use crate::{CrashGuard, Failure, Message};
+use crate::{CrashGuard, Failure, FailureKind, Message};
 
 /// Returns to a quorum queue before a message is a suspect: more than a deployment causes, and
 /// far fewer than the 20 at which the broker drops it.
@@ -89,7 +89,7 @@ impl Crew {
         if let Some((attempts, reason)) = self.engine.memory.recall(message) {
             message.attempt = attempts;
             if let Some(reason) = reason.filter(|_| attempts >= settings.retry.in_place) {
-                return Err(Failure::permanent(reason));
+                return Err(Failure::from(reason).with_kind(FailureKind::TimedOut));
             }
             message.attempt += 1;
         }

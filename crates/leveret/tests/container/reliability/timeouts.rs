@@ -2,7 +2,7 @@
 
 use leveret::amqp::Queue;
 use leveret::testkit::Fate;
-use leveret::{Cancellation, Message, Outcome};
+use leveret::{Cancellation, Container, Message, Outcome, Settings};
 
 use super::{attempts, delays, on_each_version};
 use crate::harness::*;
@@ -11,12 +11,13 @@ on_every_broker!(a_lost_channel_cancels_as_void, a_stop_cancels_and_the_message_
 in_memory!(
     a_job_that_outlasts_the_ack_timeout_is_told_and_parked,
     a_job_deaf_to_the_ack_timeout_takes_no_neighbour_with_it,
+    the_ack_timeout_leads_to_delays_and_requeues_like_any_failure,
     a_timed_out_attempt_can_be_delayed,
     a_delivery_that_runs_out_of_time_goes_on_to_its_delays,
 );
 
 /// A container whose first call waits for the signal, and then opens the latch if `is_void` fits.
-async fn await_signal(lab: &Lab, is_void: bool) -> (leveret::Container, String, Recorder, Latch) {
+async fn await_signal(lab: &Lab, is_void: bool) -> (Container, String, Recorder, Latch) {
     let (queue, calls, told) = (lab.filled(1).await, Recorder::default(), Latch::default());
     let (recorder, latch) = (calls.clone(), told.clone());
     let handler = move |message: Message, signal: Cancellation| {
@@ -96,6 +97,23 @@ async fn a_job_deaf_to_the_ack_timeout_takes_no_neighbour_with_it(_: &Lab) {
         }
     })
     .await;
+}
+
+async fn the_ack_timeout_leads_to_delays_and_requeues_like_any_failure(lab: &Lab) {
+    lab.memory().set_ack_timeout(secs(60));
+    for is_spring in [true, false] {
+        let (queue, calls) = (lab.queue(Queue::quorum).await, Recorder::default());
+        let handler = calls.handler(|call| {
+            sleep(secs(if call.attempt == 1 && !call.redelivered { 600 } else { 1 }))
+        });
+        let builder = match is_spring {
+            true => Container::configured(&lab.broker, Settings::spring_defaults()).queue(&queue),
+            false => lab.container(&queue).retry(delays([secs(60)])),
+        };
+        let _container = builder.start(handler).await.unwrap();
+        let fate = lab.memory().fate(lab.memory().publish(numbered(&queue, 0))).await;
+        assert_eq!((fate, calls.count()), (Fate::Acked, 2));
+    }
 }
 
 async fn a_timed_out_attempt_can_be_delayed(lab: &Lab) {
