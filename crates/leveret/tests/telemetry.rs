@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use leveret::amqp::{Publication, Queue};
 use leveret::testkit::{Fate, MemoryBroker};
-use leveret::{Broker, Container, Message, Reply, Retry};
+use leveret::{Ack, Broker, Container, Message, Reply, Retry};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use opentelemetry::trace::{SpanKind, TracerProvider};
 use opentelemetry_sdk::trace::{InMemorySpanExporter, SdkTracerProvider};
@@ -31,6 +31,13 @@ fn rabbit() -> (MemoryBroker, Broker) {
     (rabbit.clone(), Broker::with_backend(rabbit))
 }
 
+/// The sum of a metric's series that have `label`.
+fn value(page: &str, name: &str, label: &str) -> f64 {
+    let is_wanted = |line: &&str| line.starts_with(name) && line.contains(label);
+    let values = page.lines().filter(is_wanted).filter_map(|line| line.rsplit(' ').next());
+    values.map(|value| value.parse::<f64>().unwrap()).sum()
+}
+
 #[tokio::test(start_paused = true)]
 async fn prometheus_shows_outcomes_times_gauges_and_reconnects() {
     let recorder = PrometheusBuilder::new().build_recorder();
@@ -51,11 +58,6 @@ async fn prometheus_shows_outcomes_times_gauges_and_reconnects() {
     sleep(Duration::from_secs(10)).await;
 
     let page = recorder.handle().render();
-    let value = |name: &str, label: &str| {
-        let is_wanted = |line: &&str| line.starts_with(name) && line.contains(label);
-        let values = page.lines().filter(is_wanted).filter_map(|line| line.rsplit(' ').next());
-        values.map(|value| value.parse::<f64>().unwrap()).sum::<f64>()
-    };
     for (name, label, expected) in [
         ("messaging_client_consumed_messages", r#"messaging_destination_name="orders""#, 2.0),
         ("messaging_process_duration_sum", "", 8.0),
@@ -68,9 +70,28 @@ async fn prometheus_shows_outcomes_times_gauges_and_reconnects() {
         ("leveret_concurrency", "", 1.0),
         ("leveret_prefetch", "", 7.0),
     ] {
-        assert_eq!(value(name, label), expected, "{name} {label} in\n{page}");
+        assert_eq!(value(&page, name, label), expected, "{name} {label} in\n{page}");
     }
     assert!(page.contains("leveret_in_flight") && page.contains("leveret_buffered"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_handler_settles_itself_is_counted_as_that() {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let _local = metrics::set_default_local_recorder(&recorder);
+    let (rabbit, broker) = rabbit();
+    let handler = async |message: Message, ack: Ack| match message.redelivered() {
+        false => ack.requeue(),
+        true => ack.reject(),
+    };
+    let _container = Container::builder(&broker).queue("orders").start(handler).await.unwrap();
+    rabbit.fate(rabbit.publish(Publication::to_queue("orders"))).await;
+    sleep(Duration::from_secs(10)).await;
+
+    let page = recorder.handle().render();
+    let counts =
+        ["succeeded", "requeued", "rejected"].map(|it| value(&page, "leveret_outcomes", it));
+    assert_eq!(counts, [0.0, 1.0, 1.0]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -30,8 +30,15 @@ use crate::backend::Settlement;
 pub struct Ack {
     /// `None` once settled.
     claim: Option<Claim>,
-    /// Where the right goes if it is dropped unused. Boxed, since every message has room for it.
-    lender: Option<Box<oneshot::Sender<Ack>>>,
+    /// Who is told what becomes of the right. Boxed, since every message has room for it.
+    lender: Option<Box<oneshot::Sender<Loan>>>,
+}
+
+/// What became of a right that was lent, unless it was used to ack.
+pub(crate) enum Loan {
+    Unused(Ack),
+    Requeued,
+    Rejected,
 }
 
 enum Claim {
@@ -83,12 +90,14 @@ impl Ack {
     /// a message that has come back 20 times, which a container's crash guard forestalls.
     pub fn requeue(mut self) {
         self.settle(Verdict::Requeue);
+        self.lender.take().map(|lender| lender.send(Loan::Requeued));
     }
 
     /// Refuses the message: the broker dead-letters it, or **drops** it if its queue has no
     /// dead-letter exchange.
     pub fn reject(mut self) {
         self.settle(Verdict::Reject);
+        self.lender.take().map(|lender| lender.send(Loan::Rejected));
     }
 
     /// Whether settling would do nothing, because the channel is gone. The broker will deliver
@@ -112,9 +121,8 @@ impl Ack {
         Self { claim: self.claim.take(), lender: self.lender.take() }
     }
 
-    /// Moves the right into a handle for a handler. The receiver gets it back if that is dropped
-    /// unsettled, and an error once it is settled.
-    pub(crate) fn lend(&mut self) -> (Self, oneshot::Receiver<Self>) {
+    /// Moves the right into a handle for a handler. The receiver gets an error once that has acked.
+    pub(crate) fn lend(&mut self) -> (Self, oneshot::Receiver<Loan>) {
         let (lender, returned) = oneshot::channel();
         (Self { claim: self.claim.take(), lender: Some(lender.into()) }, returned)
     }
@@ -223,7 +231,7 @@ impl Drop for Ack {
     fn drop(&mut self) {
         if self.claim.is_some() {
             match self.lender.take() {
-                Some(lender) => drop(lender.send(self.take())),
+                Some(lender) => drop(lender.send(Loan::Unused(self.take()))),
                 None => self.settle(Verdict::HandBack),
             }
         }

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use ack::Ack;
-pub(crate) use ack::ack_all;
+pub(crate) use ack::{Loan, ack_all};
 pub(crate) use buffer::{Buffer, KeyFn};
 pub(crate) use job::{Job, Progress};
 pub(crate) use options::Options;

@@ -9,9 +9,9 @@ use super::Crew;
 use super::output::Unsent;
 use super::record::Stopwatch;
 use super::retry::Retries;
+use crate::Outcome;
 use crate::amqp::Publication;
-use crate::consumer::Job;
-use crate::{Ack, Outcome};
+use crate::consumer::{Job, Loan};
 
 impl Crew {
     /// In manual mode the attempt lasts until its handle is used or dropped.
@@ -21,19 +21,31 @@ impl Crew {
         outcome: Outcome,
         output: Vec<Publication>,
         watch: Stopwatch,
-        mut returned: oneshot::Receiver<Ack>,
+        mut returned: oneshot::Receiver<Loan>,
         retries: &mut Retries,
     ) -> Option<Unsent> {
-        let conclude =
-            move |crew: &Arc<Self>, run: &mut Vec<Job>, ack: Option<Ack>, retries: &mut Retries| {
-                let outcome = match (ack.map(|ack| run[0].ack = ack), outcome) {
-                    (Some(()), Outcome::Ack) => {
-                        Outcome::Failed("the ack handle was dropped unsettled".into())
+        let conclude = move |crew: &Arc<Self>,
+                             run: &mut Vec<Job>,
+                             loan: Option<Loan>,
+                             retries: &mut Retries| {
+            // The message is settled by then, so these only count it. They would discard output.
+            let is_bare = matches!(outcome, Outcome::Ack) && output.is_empty();
+            let outcome = match loan {
+                Some(Loan::Requeued) if is_bare => Outcome::Requeue,
+                Some(Loan::Rejected) if is_bare => Outcome::Reject,
+                Some(Loan::Unused(ack)) => {
+                    run[0].ack = ack;
+                    match outcome {
+                        Outcome::Ack => {
+                            Outcome::Failed("the ack handle was dropped unsettled".into())
+                        }
+                        outcome => outcome,
                     }
-                    (_, outcome) => outcome,
-                };
-                crew.conclude(run, outcome, output, watch, retries)
+                }
+                _ => outcome,
             };
+            crew.conclude(run, outcome, output, watch, retries)
+        };
         let answer = match returned.try_recv() {
             Err(TryRecvError::Empty) if run[0].place.key.is_some() => {
                 let patience = self.engine.settings.delivery_timeout;
@@ -43,7 +55,7 @@ impl Crew {
             answer => Some(answer.ok()),
         };
         match answer {
-            Some(ack) => conclude(self, run, ack, retries),
+            Some(loan) => conclude(self, run, loan, retries),
             // The slot is freed, or a handler that gathers handles could never get a second.
             None => {
                 let mut run = std::mem::take(run);
