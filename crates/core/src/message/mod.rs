@@ -216,9 +216,14 @@ impl Message {
         }
         // Brokers and copies change the headers with `x-`, and may widen a number.
         for (name, value) in received.headers().iter().filter(|(name, _)| !name.starts_with("x-")) {
-            let number = value.as_i64().map(i64::to_be_bytes);
+            let number = match *value {
+                Value::Bool(flag) => Some(flag.into()),
+                Value::Timestamp(seconds) => Some(seconds.cast_signed()),
+                _ => value.as_i64(),
+            };
+            let number = number.map(i64::to_be_bytes);
             add(name.as_bytes());
-            add(number.as_ref().map_or(value.as_str().unwrap_or_default().as_bytes(), |n| n));
+            add(number.as_ref().map_or(value.as_bytes().unwrap_or_default(), |n| n));
         }
         murmur3::murmur3_x64_128(&mut Read::chain(&parts[..], received.body()), 0).unwrap_or(0)
             as u64
@@ -258,6 +263,10 @@ mod tests {
         assert_eq!(of(order()), 0x78c746640bef0f76);
         assert_eq!(of(order().header("x-delivery-count", 3).header("tenant", 7_i64)), of(order()));
         assert_ne!(of(order().header("tenant", 8)), of(order()));
+        let kinds = |n: u8| [Value::Bool(n > 0), Value::Timestamp(n.into()), Value::Bytes(vec![n])];
+        for (one, other) in kinds(0).into_iter().zip(kinds(1)) {
+            assert_ne!(of(order().header("id", one)), of(order().header("id", other)));
+        }
     }
 
     #[test]
