@@ -30,17 +30,21 @@ struct Known {
     targets: HashSet<String>,
 }
 
+/// Whether a queue is known to end with its connection or its consumers.
+pub(super) fn is_temporary(declarations: &[Declaration], name: &str) -> bool {
+    let is_declared_so = |what: &Declaration| matches!(what, Declaration::Queue(it) if it.name == name && (it.exclusive || it.auto_delete));
+    // The broker's own names are those of temporary queues, with few exceptions.
+    name.starts_with("amq.gen-") || declarations.iter().any(is_declared_so)
+}
+
 impl Topology {
     pub(super) fn new(broker: Broker, mut declarations: Vec<Declaration>) -> Self {
         declarations.sort_by_key(|what| matches!(what, Declaration::Binding(_)));
         Self { broker, declarations, turn: tokio::sync::Mutex::default(), known: Mutex::default() }
     }
 
-    /// Whether a queue is known to end with its connection or its consumers.
     pub(super) fn is_temporary(&self, name: &str) -> bool {
-        // The broker's own names are those of temporary queues, with few exceptions.
-        name.starts_with("amq.gen-")
-            || self.declared(name).is_some_and(|queue| queue.exclusive || queue.auto_delete)
+        is_temporary(&self.declarations, name)
     }
 
     /// Whether a queue is sure to be there still after its last consumer has left.

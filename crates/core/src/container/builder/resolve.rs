@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::ContainerBuilder;
 use crate::amqp::Declaration;
+use crate::container::topology::is_temporary;
 use crate::handler::Needs;
 use crate::scaler::SpringScaler;
 use crate::settings::require;
@@ -42,10 +43,7 @@ impl ContainerBuilder {
         }
         let (is_keyed, is_manual, retry) =
             (parts.key.is_some(), mode == AckMode::Manual, &settings.retry);
-        let is_temporary = |what: &Declaration| {
-            let Declaration::Queue(queue) = what else { return false };
-            (queue.exclusive || queue.auto_delete) && settings.queues().contains(&queue.name)
-        };
+        let is_temporary = |name: &String| is_temporary(&parts.topology, name);
         require([
             (
                 parts.scaler.as_ref().and_then(|scaler| scaler.receive_timeout())
@@ -101,9 +99,9 @@ impl ContainerBuilder {
             (!is_keyed || retry.delays.is_empty(), "order_by", "`retry.delays` give up order"),
             (!is_keyed || !retry.stateful, "order_by", "`retry.stateful` gives up order"),
             (
-                retry.delays.is_empty() || !parts.topology.iter().any(is_temporary),
+                retry.delays.is_empty() || !settings.queues().iter().any(is_temporary),
                 "retry.delays",
-                "a temporary queue in `declare` may be gone when a delay ends",
+                "a temporary queue, in `declare` or named by the broker, may not outlive one",
             ),
         ])?;
         let declared = parts.topology.iter().try_for_each(Declaration::check);
