@@ -261,6 +261,7 @@ pub enum Tx {
 
 /// Why a [`Subscription`] ended.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum End {
     /// By [`Channel::cancel`].
     Cancelled,

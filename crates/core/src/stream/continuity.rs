@@ -33,7 +33,6 @@ impl Witness {
 }
 
 /// Follows one reading, from its start.
-#[derive(Default)]
 pub(super) struct Continuity {
     start: Start,
     /// Whether the broker may pass over the first chunk, and nobody checks that yet.
@@ -52,14 +51,20 @@ pub(super) struct Continuity {
 impl Continuity {
     /// `is_resumed` says that reading has got as far as `start` before.
     pub(super) fn new(start: Start, is_resumed: bool, witness: Option<Witness>) -> Self {
-        let Start::Offset(next) = start else {
-            return Self { start, is_doubtful: matches!(start, Start::Time(_)), ..Self::default() };
-        };
+        let next = if let Start::Offset(next) = start { Some(next) } else { None };
         // It is worth one message more, but not all that others in a group have read since.
-        let expected = witness.filter(|witness| witness.offset + 1 >= next);
-        let first = expected.map_or(next, |witness| witness.offset.min(next));
-        let reached = is_resumed.then_some(first);
-        Self { start: Start::Offset(first), next: Some(next), reached, expected, ..Self::default() }
+        let expected = witness.filter(|it| next.is_some_and(|next| it.offset + 1 >= next));
+        let first = next.map(|next| expected.map_or(next, |witness| witness.offset.min(next)));
+        Self {
+            start: first.map_or(start, Start::Offset),
+            is_doubtful: matches!(start, Start::Time(_)),
+            next,
+            reached: first.filter(|_| is_resumed),
+            expected,
+            last: None,
+            gap: None,
+            widest_harmless_gap: 0,
+        }
     }
 
     /// What to ask the broker for.
@@ -149,7 +154,7 @@ mod tests {
 
     #[test]
     fn a_stream_is_known_again_by_its_last_message() {
-        let mut before = Continuity::default();
+        let mut before = Continuity::new(Start::First, false, None);
         admit(&mut before, 0..10, 1);
         let resume = |at| Continuity::new(Start::Offset(at), true, before.witness());
         assert_eq!([4, 10, 11].map(|at| resume(at).start()), [4, 9, 11].map(Start::Offset));

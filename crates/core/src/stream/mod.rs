@@ -48,14 +48,13 @@ use crate::amqp::Queue;
 use crate::backend::run::OFFSET;
 
 /// Where to begin in a stream when no offset is stored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Start {
     /// At the oldest message that the stream still holds.
     First,
     /// At the newest chunk, which holds the last message and may hold some before it.
     Last,
     /// At the first message that is written from now on.
-    #[default]
     Next,
     /// At this offset, or at the oldest message if that one is gone.
     Offset(u64),

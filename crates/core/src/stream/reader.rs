@@ -77,7 +77,7 @@ impl Reader {
         let store = options.store.clone().or_else(|| feed.offsets());
         let progress =
             Progress { source, options, line, place, store, storing: Default::default() };
-        let mut continuity = Continuity::default();
+        let mut continuity = Continuity::new(Start::Next, false, None);
         if group.is_none() {
             continuity = progress.activate(&mut *feed).await?;
         } else if progress.options.start() == Start::Next {
