@@ -148,7 +148,8 @@ impl Failure {
     /// Asks for the next attempt, if one is left, after this long.
     ///
     /// A wait above the longest back-off is held by the broker, rounded up by a third at most,
-    /// unless the container orders by key, or the queue is temporary or a stream.
+    /// unless the container orders by key, or the queue is temporary or a stream. There, a wait
+    /// that would pass the `delivery_timeout` ends the attempts.
     #[must_use]
     pub fn retry_after(self, wait: Duration) -> Self {
         Self { wait: Some(wait), ..self }
