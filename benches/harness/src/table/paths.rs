@@ -22,10 +22,9 @@ const USUAL: u64 = 60_000;
 pub(super) fn all() -> Vec<Scenario> {
     let with = |feature, name, about| Scenario { feature, ..path(name, about, USUAL, ALL) };
     let bodies = |bytes, base| Scenario { shape: Shape { bytes, headers: 0 }, ..base };
-    // The kernel does most of their work, and that varies twice as much.
-    let large = |bytes, base| with_runs(7, bodies(bytes, base));
+    let large = |bytes, base| noisy(bodies(bytes, base));
     let headers = |headers, base| Scenario { shape: Shape { headers, ..Shape::USUAL }, ..base };
-    let queues = |count, base| Scenario { queue: Queue::Many(count), ..base };
+    let queues = |count, base| noisy(Scenario { queue: Queue::Many(count), ..base });
     vec![
         bodies(0, path("paths-empty", "empty bodies", 3 * USUAL, ALL)),
         large(64_000, path("paths-64kb", "bodies of 64 KB", 8000, ALL)),
@@ -121,9 +120,9 @@ fn tenfold(earlier: &'static str, share: f64, mut base: Scenario) -> Scenario {
     base
 }
 
-/// For all but Spring.
-fn with_runs(runs: u32, mut base: Scenario) -> Scenario {
-    base.entries.iter_mut().filter(|it| it.runs > 1).for_each(|entry| entry.runs = runs);
+/// Runs that are bound by the kernel or the cache vary twice as much, so they are made more often.
+fn noisy(mut base: Scenario) -> Scenario {
+    base.entries.iter_mut().filter(|it| it.runs > 1).for_each(|entry| entry.runs = 7);
     base
 }
 
