@@ -49,8 +49,8 @@ impl ChannelCallback for ChannelEvents {
     }
 
     /// On `Ok`, amqprs would forget the tag now. If that overtakes the end of `basic_consume_rx`,
-    /// its receiver never ends. An error keeps the tag, and a cancel of our own, in line
-    /// with the other calls, ends the receiver.
+    /// its receiver never ends. An error keeps the tag, and a cancel of our own, in line with the
+    /// other calls, ends the receiver.
     async fn cancel(&mut self, _: &Channel, cancel: Cancel) -> ClientResult<()> {
         self.0.consumers.cancelled(cancel.consumer_tag(), End::CancelledByBroker);
         drop(self.0.cancel(cancel.consumer_tag()));

@@ -32,7 +32,10 @@ struct Known {
 
 /// Whether a queue is known to end with its connection or its consumers.
 pub(super) fn is_temporary(declarations: &[Declaration], name: &str) -> bool {
-    let is_declared_so = |what: &Declaration| matches!(what, Declaration::Queue(it) if it.name == name && (it.exclusive || it.auto_delete));
+    let is_declared_so = |what: &Declaration| {
+        let Declaration::Queue(queue) = what else { return false };
+        queue.name == name && (queue.exclusive || queue.auto_delete)
+    };
     // The broker's own names are those of temporary queues, with few exceptions.
     name.starts_with("amq.gen-") || declarations.iter().any(is_declared_so)
 }
