@@ -65,6 +65,8 @@ pub(crate) struct Point {
 /// One run.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Trace {
+    /// The entries of a scenario take turns, in rounds.
+    pub(crate) round: u32,
     pub(crate) points: Vec<Point>,
     /// False if it was cut off.
     pub(crate) finished: bool,
@@ -160,7 +162,7 @@ pub(crate) struct Figure {
 }
 
 impl Figure {
-    fn of(mut values: Vec<f64>) -> Self {
+    pub(crate) fn of(mut values: Vec<f64>) -> Self {
         values.sort_by(f64::total_cmp);
         let last = values.len() - 1;
         let median = values[last / 2].midpoint(values[last.div_ceil(2)]);
@@ -227,6 +229,14 @@ impl Outcome {
 
     pub(crate) fn of(&self, contender: Contender) -> Option<&Summary> {
         self.summaries.iter().find(|summary| summary.contender == contender)
+    }
+
+    /// The figures of two contenders, from each round in which both ran.
+    pub(crate) fn side_by_side(&self, both: [Contender; 2], metric: Metric) -> Vec<(f64, f64)> {
+        let [own, other] = both.map(|it| self.of(it).map_or(&[][..], |summary| &summary.traces));
+        let figure = |trace: &Trace| trace.figures(&self.scenario).remove(&metric);
+        let beside = |own: &Trace| other.iter().find(|other| other.round == own.round);
+        own.iter().filter_map(|own| figure(own).zip(figure(beside(own)?))).collect()
     }
 }
 

@@ -128,7 +128,7 @@ impl Track {
             send(&feeder, &job.queue, stream, deadline).await?;
             process.follow(job.messages, deadline)?;
         }
-        let trace = Trace { stream_start, ..process.trace()? };
+        let trace = Trace { round, stream_start, ..process.trace()? };
         // The clock stops with the last handler, but what that sent must still arrive.
         if let Some((queue, count)) = scenario.output().filter(|_| trace.finished) {
             feeder.wait_for(&queue, count).await?;

@@ -1,9 +1,10 @@
 //! What leveret must reach, and whether it did.
 
+use std::ops::{Div, Sub};
 use std::time::Duration;
 
 use crate::contender::Contender;
-use crate::measure::{Metric, Outcome, Summary};
+use crate::measure::{Figure, Metric, Outcome, Summary};
 use crate::report::number;
 use crate::scenario::TIMER_ROUNDING;
 
@@ -65,6 +66,9 @@ pub(crate) struct Judgement {
 
 /// How far chance moves a ratio of two single runs. More runs narrow that by their root.
 const NOISE: f64 = 0.15;
+/// Contenders that share so many rounds are compared round by round, which cancels the drift of the
+/// machine's speed. With fewer, their medians are compared.
+const SHARED_ROUNDS: usize = 3;
 
 /// A reference's figure, whether it was cut off, and its name.
 type Yardstick = (f64, bool, &'static str);
@@ -126,28 +130,34 @@ impl Target {
     ) -> Option<Judgement> {
         let own = subject.median(self.metric)?;
         let yardstick = |reference| self.yardstick(reference, subject.contender, outcome, earlier);
+        let peer = match self.scale {
+            Scale::Absolute => None,
+            Scale::Times(reference) | Scale::Above(reference) => reference.peer(subject.contender),
+        };
+        let both = peer.map(|peer| [subject.contender, peer]);
+        let rounds = both.map(|both| outcome.side_by_side(both, self.metric)).unwrap_or_default();
+        let compare = |other, how: fn(f64, f64) -> f64| match rounds.len() {
+            ..SHARED_ROUNDS => how(own, other),
+            _ => Figure::of(rounds.iter().map(|&(own, other)| how(own, other)).collect()).median,
+        };
         let (value, cut_off, unit) = match self.scale {
             Scale::Absolute => (own, false, String::new()),
             Scale::Times(reference) => {
                 let (other, cut_off, name) = yardstick(reference)?;
-                (own / other, cut_off, format!(" x {name}"))
+                (compare(other, f64::div), cut_off, format!(" x {name}"))
             }
             Scale::Above(reference) => {
                 let (other, cut_off, name) = yardstick(reference)?;
-                (own - other, cut_off, format!(" above {name}"))
+                (compare(other, f64::sub), cut_off, format!(" above {name}"))
             }
         };
 
-        let (reference, closeness) = match self.scale {
-            Scale::Absolute => (None, f64::INFINITY),
-            Scale::Times(reference) => (Some(reference), value / self.limit),
-            Scale::Above(reference) => (Some(reference), own / (own - value + self.limit)),
+        let closeness = match self.scale {
+            Scale::Above(_) => own / (own - value + self.limit),
+            _ => value / self.limit,
         };
-        let peer = reference.and_then(|it| it.peer(subject.contender));
-        let peer_runs = peer.and_then(|peer| outcome.of(peer)).map_or(1, |it| it.traces.len());
-        let runs = subject.traces.len().min(peer_runs);
-        let is_close = closeness.ln().abs() < NOISE / (runs as f64).sqrt();
-        let close_call = peer.filter(|_| is_close).map(|peer| vec![subject.contender, peer]);
+        let is_close = closeness.ln().abs() < NOISE / (rounds.len() as f64).sqrt();
+        let close_call = both.filter(|_| is_close).map(Vec::from);
 
         let bounded = cut_off && self.metric.is_time();
         let within = if self.at_least { value >= self.limit } else { value <= self.limit };
@@ -204,6 +214,7 @@ mod tests {
     use super::Verdict::{Met, Missed, Unknown};
     use super::*;
     use crate::contender::Contender::{LeveretAmqprs, LeveretLapin, SpringDefault};
+    use crate::measure::Trace;
     use crate::measure::tests::trace;
     use crate::table::named;
 
@@ -245,6 +256,20 @@ mod tests {
             target.times(Reference::Peer(SpringDefault)).judge(&outcome, &[])[0].close_call.len()
         });
         assert_eq!(deciders, [0, 2, 2, 0]);
+    }
+
+    #[test]
+    fn contenders_are_compared_in_the_rounds_that_they_share() {
+        let scenario = named("burst");
+        let own: &[(u32, u64)] = &[(0, 10), (1, 40), (2, 40), (3, 40), (4, 10)];
+        let runs = [(LeveretLapin, own), (SpringDefault, &[(0, 20), (3, 80), (4, 20)])];
+        let summaries = runs.map(|(contender, runs)| {
+            let run = |&(round, seconds)| Trace { round, ..trace(true, &[(seconds, 20_000, 1)]) };
+            Summary::new(&scenario, &contender.into(), runs.iter().map(run).collect())
+        });
+        let target = Target::at_most(Metric::Seconds, 1.0).times(Reference::Peer(SpringDefault));
+        let text = &target.judge(&Outcome::new(scenario, summaries.into()), &[])[0].text;
+        assert!(text.contains("is 0.500 x"), "{text}");
     }
 
     #[test]
