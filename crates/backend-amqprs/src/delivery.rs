@@ -2,25 +2,20 @@
 
 use std::sync::Arc;
 
-use amqprs::{BasicProperties, Deliver, FieldValue};
+use amqprs::{Deliver, FieldValue};
 use leveret_core::amqp::{Properties, Table, Value};
 use leveret_core::backend::Delivery;
 use leveret_core::backend::transport::DEFECT;
 
 use crate::body::Body;
 use crate::convert;
+use crate::properties::LazyProperties;
 
 pub(crate) struct AmqprsDelivery {
     pub(crate) method: Deliver,
-    pub(crate) properties: BasicProperties,
+    pub(crate) properties: LazyProperties,
     pub(crate) body: Body,
     pub(crate) queue: Arc<str>,
-}
-
-impl AmqprsDelivery {
-    fn field(&self, name: &str) -> Option<&FieldValue> {
-        self.properties.headers()?.get(&name.try_into().ok()?)
-    }
 }
 
 impl Delivery for AmqprsDelivery {
@@ -45,15 +40,15 @@ impl Delivery for AmqprsDelivery {
     }
 
     fn properties(&self) -> Properties {
-        convert::properties(&self.properties)
+        convert::properties(self.properties.get())
     }
 
     fn header(&self, name: &str) -> Option<Value> {
-        self.field(name).map(convert::value)
+        self.properties.header(name).map(convert::value)
     }
 
     fn headers(&self) -> Table {
-        self.properties.headers().map(convert::table).unwrap_or_default()
+        self.properties.get().headers().map(convert::table).unwrap_or_default()
     }
 
     fn queue(&self) -> Option<&str> {
@@ -61,7 +56,7 @@ impl Delivery for AmqprsDelivery {
     }
 
     fn defect(&self) -> Option<&str> {
-        let FieldValue::S(reason) = self.field(DEFECT)? else { return None };
+        let FieldValue::S(reason) = self.properties.header(DEFECT)? else { return None };
         Some(reason.as_ref())
     }
 }

@@ -6,11 +6,12 @@
 use std::mem::take;
 use std::sync::{Arc, Weak};
 
-use amqprs::{BasicProperties, Deliver};
+use amqprs::Deliver;
 use parking_lot::Mutex;
 
 use crate::body::{Body, Spares};
 use crate::frame::{BODY, Frame, HEADER, METHOD};
+use crate::properties::LazyProperties;
 use crate::subscription::Consumers;
 
 const CHANNEL_CLOSE: [u8; 4] = [0, 20, 0, 40];
@@ -31,7 +32,7 @@ struct Lane {
     is_closed: bool,
     /// The delivery whose content is arriving.
     method: Option<Deliver>,
-    properties: BasicProperties,
+    properties: LazyProperties,
     body: Body,
     size: usize,
 }
@@ -75,7 +76,7 @@ impl Lane {
             (HEADER, fields, true) => {
                 let (size, properties) = fields.get(4..)?.split_first_chunk()?;
                 self.size = u64::from_be_bytes(*size).try_into().ok()?;
-                self.properties = amqp_serde::from_bytes(properties).ok()?;
+                self.properties = LazyProperties::new(properties);
                 self.body = spares.body(self.size);
             }
             (BODY, piece, true) => self.body.bytes.extend(piece),
@@ -142,8 +143,8 @@ mod tests {
         let (method, header) = (deliver(1, 7), header(1, 3));
         let [method, header] = [&method, &header].map(|it| frames(it).next().unwrap().payload());
         let short_methods = (4..method.len()).map(|size| frame(METHOD, 1, &method[..size]));
-        let short_headers = (0..header.len())
-            .map(|size| [deliver(1, 7), frame(HEADER, 1, &header[..size])].concat());
+        let short_headers =
+            (0..12).map(|size| [deliver(1, 7), frame(HEADER, 1, &header[..size])].concat());
         for sent in short_methods.chain(short_headers) {
             let detour = Detour::default();
             let _consumers = detour.open(1);

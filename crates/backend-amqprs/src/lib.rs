@@ -25,6 +25,7 @@ mod detour;
 mod driver;
 mod error;
 mod frame;
+mod properties;
 mod relay;
 mod shortcut;
 mod subscription;

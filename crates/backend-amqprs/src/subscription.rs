@@ -3,8 +3,8 @@
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
+use amqprs::Deliver;
 use amqprs::channel::{BasicConsumeArguments, ConsumerMessage};
-use amqprs::{BasicProperties, Deliver};
 use foldhash::HashMap;
 use leveret_core::backend::{Delivery, End, Result, Subscribe, Subscription};
 use parking_lot::Mutex;
@@ -14,6 +14,7 @@ use crate::body::Body;
 use crate::convert;
 use crate::delivery::AmqprsDelivery;
 use crate::driver::Driver;
+use crate::properties::LazyProperties;
 
 /// The most deliveries that one poll takes.
 const MAX_BATCH: usize = 256;
@@ -41,7 +42,7 @@ impl Consumers {
         (receiver, cancel)
     }
 
-    pub(crate) fn deliver(&self, method: Deliver, properties: BasicProperties, body: Body) {
+    pub(crate) fn deliver(&self, method: Deliver, properties: LazyProperties, body: Body) {
         if let Some(Consumer { queue, inbox, .. }) = self.0.lock().get(method.consumer_tag()) {
             let queue = queue.clone();
             let _ = inbox.send(Arc::new(AmqprsDelivery { method, properties, body, queue }));
