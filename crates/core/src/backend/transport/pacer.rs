@@ -12,8 +12,11 @@ use std::time::Duration;
 use tokio::time::{Instant, Sleep, sleep};
 
 const TICK: Duration = Duration::from_millis(1);
-/// This many deliveries in a tick are a flood, and so are a quarter as many with this many bytes.
-const FLOOD: (u32, usize) = (16, 128 * 1024);
+/// This many deliveries in a tick are a flood.
+const FLOOD: u32 = 16;
+/// So are a quarter as many with this many bytes, or on a channel with this many consumers, whose
+/// queues each send a few at a time.
+const SMALL_FLOOD: (usize, u32) = (128 * 1024, 16);
 /// Where deliveries cannot be counted, this many bytes in a tick are one.
 pub(super) const TORRENT: usize = 256 * 1024;
 /// A channel must have credit for this many times its deliveries in a tick, and for this many.
@@ -45,6 +48,10 @@ impl Flow {
             [0, 20, 0, 40 | 41, ..] => _ = self.0.remove(&channel),
             _ => {}
         }
+    }
+
+    fn consumers(&self, channel: [u8; 2]) -> u32 {
+        self.0.get(&channel).map_or(0, |it| it.consumers)
     }
 
     fn credit(&self, channel: [u8; 2]) -> u32 {
@@ -84,7 +91,9 @@ impl Pacer {
         let now = Instant::now();
         let is_stale = now - self.counting_since > TICK;
         let deliveries: u32 = inbound.0.values().map(|it| it.deliveries).sum();
-        if is_stale || deliveries >= FLOOD.0 / if self.bytes >= FLOOD.1 { 4 } else { 1 } {
+        let is_crowded = |channel| outbound.consumers(channel) >= SMALL_FLOOD.1;
+        let counts_more = self.bytes >= SMALL_FLOOD.0 || inbound.0.keys().copied().any(is_crowded);
+        if is_stale || deliveries >= if counts_more { FLOOD / 4 } else { FLOOD } {
             let has_reserve = |(channel, it): (&[u8; 2], &Counts)| {
                 outbound.credit(*channel) >= it.deliveries.saturating_mul(RESERVE.0).max(RESERVE.1)
             };
@@ -142,7 +151,9 @@ mod tests {
     async fn only_a_flood_with_credit_in_reserve_is_paced() {
         assert!(pauses(1, 2000, 50).await);
         assert!(pauses(500, 1, 50).await);
-        assert!(!pauses(1, 2000, 1).await);
+        assert!(pauses(500, 1, 5).await);
+        assert!(!pauses(500, 1, 1).await);
+        assert!(!pauses(1, 2000, 5).await);
         assert!(!pauses(1, 100, 50).await);
     }
 }
