@@ -59,7 +59,12 @@ pub(super) fn all() -> Vec<Scenario> {
         ),
         with(Feature::Tls, "paths-tls", "TLS"),
         with(Feature::ManualAck, "paths-manual", "the handler acks"),
-        with(Feature::NoAck, "paths-none", "ack mode none"),
+        // Spring too is at the broker's limit here, so a warmer broker or one run would decide.
+        Scenario {
+            warms_broker: true,
+            entries: entries(ALL).map(|entry| entry.runs(5).cut_off(20)).collect(),
+            ..with(Feature::NoAck, "paths-none", "ack mode none")
+        },
         Scenario {
             range: 4..=4,
             ..with(Feature::Simple, "paths-simple", "4 handlers with a channel each")
